@@ -1,0 +1,45 @@
+//! The audit log: sealed records, one to a line, chained by hash and signed.
+//!
+//! [`AuditLog`] writes it. [`verify`] checks it with no key, and [`read`] also decrypts.
+//! `docs/audit.md` describes the format and what it can and cannot show.
+
+mod keys;
+mod line;
+mod reader;
+mod record;
+mod writer;
+
+#[cfg(test)]
+mod tests;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use ifmatch_vault::Digest;
+
+pub use keys::AuditKeys;
+pub use line::Copied;
+pub use reader::{Verified, read, verify};
+pub use record::{Record, Subject};
+pub use writer::{AuditLog, Backlog};
+
+#[derive(Debug, thiserror::Error)]
+pub enum AuditError {
+    #[error(
+        "the audit log is damaged at {path}:{line}: {cause}. Keep a copy as evidence, then restore \
+         the folder from a backup, or move it aside to begin a new chain"
+    )]
+    Damaged { path: PathBuf, line: u64, cause: &'static str },
+    #[error("the chain does not hold the head {0}: the log was cut short or rewritten, or is another log")]
+    HeadNotFound(Digest),
+    #[error("{path} has format {format}, which is newer than this program; upgrade ifmatch")]
+    Newer { path: PathBuf, format: u32 },
+    #[error("cannot use {path}: {source}")]
+    Io { path: PathBuf, source: io::Error },
+}
+
+impl AuditError {
+    fn io(path: &Path) -> impl Fn(io::Error) -> Self {
+        move |source| Self::Io { path: path.to_owned(), source }
+    }
+}

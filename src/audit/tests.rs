@@ -1,0 +1,158 @@
+use std::fs;
+use std::ops::ControlFlow;
+
+use ifmatch_vault::Key;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::base::{Clock, Durability};
+
+struct Fixture {
+    folder: tempfile::TempDir,
+    keys: AuditKeys,
+}
+
+impl Fixture {
+    fn with_records(count: usize) -> Self {
+        let fixture =
+            Self { folder: tempfile::tempdir().unwrap(), keys: AuditKeys::derive(&Key::generate()) };
+        append(&fixture.open().unwrap(), count);
+        fixture
+    }
+
+    fn open(&self) -> Result<AuditLog, AuditError> {
+        AuditLog::open(self.folder.path(), &self.keys, &Clock::system(), Durability::Simulated)
+    }
+
+    fn verify(&self, head: Option<Digest>) -> Result<Verified, AuditError> {
+        verify(self.folder.path(), head)
+    }
+
+    fn segment(&self, number: u64) -> PathBuf {
+        self.folder.path().join(format!("{number:08}.jsonl"))
+    }
+
+    fn events(&self) -> Result<Vec<String>, AuditError> {
+        let mut events = Vec::new();
+        read(self.folder.path(), &self.keys, |record| {
+            events
+                .push(serde_json::from_slice::<Value>(record).unwrap()["event"].as_str().unwrap().to_owned());
+            ControlFlow::Continue(())
+        })?;
+        Ok(events)
+    }
+}
+
+fn record(n: usize) -> Record {
+    Record::new(&format!("event-{n}"), Clock::system().now(), Subject::default(), json!({}))
+}
+
+fn append(log: &AuditLog, count: usize) {
+    (0..count).for_each(|n| log.append(&record(n)));
+    log.sync().unwrap();
+}
+
+#[test]
+fn records_come_back_in_order_across_restarts_and_rotation() {
+    let fixture = Fixture::with_records(2);
+    let log = fixture.open().unwrap();
+    log.rotate_after(1);
+    append(&log, 2);
+    assert_eq!(fixture.events().unwrap(), ["event-0", "event-1", "event-0", "event-1"]);
+    assert_eq!(fixture.verify(None).unwrap().records, 4);
+    assert!(!fs::read_to_string(fixture.segment(3)).unwrap().contains("event"));
+}
+
+#[test]
+fn any_changed_byte_shows_without_a_key() {
+    let fixture = Fixture::with_records(2);
+    let original = fs::read(fixture.segment(1)).unwrap();
+    for at in 0..original.len() {
+        let mut changed = original.clone();
+        changed[at] ^= [0x01, 0x20][at % 2];
+        fs::write(fixture.segment(1), changed).unwrap();
+        assert!(matches!(fixture.verify(None), Err(AuditError::Damaged { .. })), "byte {at}");
+    }
+}
+
+#[test]
+fn a_missing_segment_shows() {
+    for missing in [1, 2] {
+        let fixture = Fixture::with_records(1);
+        (0..2).for_each(|_| append(&fixture.open().unwrap(), 1));
+        fs::remove_file(fixture.segment(missing)).unwrap();
+        assert!(matches!(fixture.verify(None), Err(AuditError::Damaged { line: 1, .. })));
+    }
+}
+
+#[test]
+fn truncation_shows_against_a_head_kept_elsewhere() {
+    let fixture = Fixture::with_records(1);
+    let early = fixture.verify(None).unwrap().head;
+    append(&fixture.open().unwrap(), 1);
+    let late = fixture.verify(Some(early)).unwrap().head;
+    fs::remove_file(fixture.segment(2)).unwrap();
+    assert!(matches!(fixture.verify(Some(late)), Err(AuditError::HeadNotFound(_))));
+}
+
+#[test]
+fn a_crash_at_any_byte_is_recovered_and_noted() {
+    let fixture = Fixture::with_records(2);
+    let whole = fs::read(fixture.segment(1)).unwrap();
+    for length in (0..whole.len()).step_by(7) {
+        let _ = fs::remove_file(fixture.segment(2));
+        fs::write(fixture.segment(1), &whole[..length]).unwrap();
+        let torn = fixture.verify(None).unwrap().torn_bytes > 0;
+        append(&fixture.open().unwrap(), 1);
+        assert_eq!(fixture.events().unwrap().contains(&"log_recovered".to_owned()), torn, "cut at {length}");
+        assert_eq!(fixture.verify(None).unwrap().torn_bytes, 0);
+    }
+}
+
+#[test]
+fn a_rehashed_edit_fails_at_the_next_checkpoint() {
+    let fixture = Fixture::with_records(2);
+    let (mut forged, mut head) = (Vec::new(), Digest::default());
+    for (n, text) in fs::read_to_string(fixture.segment(1)).unwrap().lines().enumerate() {
+        if n != 2 {
+            head = line::write(&mut forged, &head, &serde_json::from_str(text).unwrap());
+        }
+    }
+    fs::write(fixture.segment(1), forged).unwrap();
+    let error = fixture.verify(None).unwrap_err();
+    assert!(
+        matches!(error, AuditError::Damaged { cause: "the checkpoint's signature is wrong", .. }),
+        "{error}"
+    );
+}
+
+#[test]
+fn a_log_from_another_vault_is_neither_read_nor_continued() {
+    let mut fixture = Fixture::with_records(1);
+    fixture.keys = AuditKeys::derive(&Key::generate());
+    assert!(matches!(fixture.events(), Err(AuditError::Damaged { line: 1, .. })));
+    assert!(matches!(fixture.open(), Err(AuditError::Damaged { line: 1, .. })));
+}
+
+#[test]
+fn what_was_copied_is_remembered_across_segments() {
+    let fixture = Fixture::with_records(0);
+    let log = fixture.open().unwrap();
+    log.append_copy(&record(0), Copied { ledger: 7, vault: 0 });
+    log.append_copy(&record(1), Copied { ledger: 0, vault: 9 });
+    log.rotate_after(1);
+    append(&log, 1);
+    assert_eq!(fixture.open().unwrap().copied(), Copied { ledger: 7, vault: 9 });
+}
+
+#[test]
+fn an_unwritable_log_refuses_work_and_loses_nothing() {
+    let fixture = Fixture::with_records(0);
+    let log = fixture.open().unwrap();
+    fs::create_dir(fixture.segment(1)).unwrap();
+    log.append(&record(0));
+    assert!(log.sync().is_err() && log.has_room().is_err());
+    fs::remove_dir(fixture.segment(1)).unwrap();
+    assert!(log.sync().is_ok() && log.has_room().is_ok());
+    assert_eq!(fixture.events().unwrap(), ["event-0"]);
+}

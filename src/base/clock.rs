@@ -1,0 +1,101 @@
+//! The one source of time, so that a simulation can move it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::Duration;
+
+use ifmatch_vault::random_bytes;
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+#[derive(Clone, Debug)]
+pub struct Clock {
+    /// Names this clock's monotonic scale, which means nothing to another process.
+    run: u32,
+    started: Instant,
+    /// A simulation's wall time at `started`, in milliseconds. `None` reads the system's.
+    simulated: Option<Arc<AtomicI64>>,
+}
+
+/// A moment that has passed once either the wall or the monotonic clock says so. Neither
+/// setting the clock back nor suspending the machine keeps an approval alive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Deadline {
+    pub wall: Timestamp,
+    run: u32,
+    monotonic_ms: u64,
+}
+
+impl Clock {
+    pub fn system() -> Self {
+        Self { run: u32::from_be_bytes(random_bytes()), started: Instant::now(), simulated: None }
+    }
+
+    /// Starts at `now` and follows tokio's clock, which a simulation pauses and advances.
+    pub fn simulated(now: Timestamp) -> Self {
+        Self { simulated: Some(Arc::new(now.as_millisecond().into())), ..Self::system() }
+    }
+
+    /// Sets a simulated wall clock forward or back, as an administrator or a suspend would.
+    pub fn shift_wall(&self, by: SignedDuration) {
+        if let Some(start) = &self.simulated {
+            start.fetch_add(by.as_millis() as i64, Ordering::Relaxed);
+        }
+    }
+
+    /// To the millisecond.
+    pub fn now(&self) -> Timestamp {
+        let millis = match &self.simulated {
+            None => Timestamp::now().as_millisecond(),
+            Some(start) => start.load(Ordering::Relaxed) + self.monotonic_ms() as i64,
+        };
+        Timestamp::from_millisecond(millis).unwrap_or(Timestamp::MAX)
+    }
+
+    pub fn ago(&self, span: Duration) -> Timestamp {
+        self.now().checked_sub(span).unwrap_or(Timestamp::MIN)
+    }
+
+    pub fn after(&self, span: Duration) -> Deadline {
+        Deadline {
+            wall: self.now().checked_add(span).unwrap_or(Timestamp::MAX),
+            run: self.run,
+            monotonic_ms: self.monotonic_ms().saturating_add(span.as_millis() as u64),
+        }
+    }
+
+    /// Zero once the deadline has passed.
+    pub fn until(&self, deadline: Deadline) -> Duration {
+        let wall = Duration::try_from(deadline.wall.duration_since(self.now())).unwrap_or_default();
+        if deadline.run != self.run {
+            return wall;
+        }
+        wall.min(Duration::from_millis(deadline.monotonic_ms.saturating_sub(self.monotonic_ms())))
+    }
+
+    pub fn passed(&self, deadline: Deadline) -> bool {
+        self.until(deadline).is_zero()
+    }
+
+    fn monotonic_ms(&self) -> u64 {
+        self.started.elapsed().as_millis() as u64
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_deadline_passes_by_whichever_clock_is_first() {
+        let clock = Clock::simulated(Timestamp::UNIX_EPOCH);
+        let deadline = clock.after(Duration::from_secs(60));
+        clock.shift_wall(SignedDuration::from_secs(60));
+        assert!(clock.passed(deadline), "the machine slept");
+        clock.shift_wall(SignedDuration::from_hours(-1));
+        assert!(!clock.passed(deadline));
+        tokio::time::advance(Duration::from_secs(60)).await;
+        assert!(clock.passed(deadline), "the wall clock was set back");
+    }
+}

@@ -1,0 +1,32 @@
+use std::fmt;
+use std::sync::Arc;
+
+use ifmatch_vault::random_bytes;
+use serde::{Deserialize, Serialize};
+
+/// The name of a session (`ses_…`), an action (`act_…`) or a selection (`sel_…`). It grants nothing.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Id(Arc<str>);
+
+impl Id {
+    pub fn generate(prefix: &str) -> Self {
+        Self(format!("{prefix}_{}", hex::encode(random_bytes::<10>())).into())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<&str> for Id {
+    fn from(text: &str) -> Self {
+        Self(text.into())
+    }
+}
+
+impl fmt::Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}

@@ -1,0 +1,191 @@
+//! `ifmatch audit …`
+
+use std::io::{BufWriter, Write};
+use std::ops::ControlFlow;
+
+use clap::{Args, Subcommand, ValueEnum};
+use ifmatch_vault::Digest;
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::output::{Format, say_json};
+use super::{Exit, Failure, Home, Result};
+use crate::audit::{self, AuditKeys};
+use crate::base::Clock;
+use crate::base::text::{inert, inert_json};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Check the chain. Needs no passphrase and no server
+    Verify {
+        /// Fail unless the chain holds this hash, which you kept elsewhere
+        #[arg(long, value_name = "HASH")]
+        head: Option<Digest>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Decrypt and print records, oldest first
+    Show {
+        #[command(flatten)]
+        filter: Filter,
+        #[command(flatten)]
+        format: Format,
+    },
+}
+
+#[derive(Args)]
+pub struct Filter {
+    /// Only this action's records
+    #[arg(long, value_name = "ID")]
+    action: Option<String>,
+    /// Only this session's
+    #[arg(long, value_name = "ID")]
+    session: Option<String>,
+    /// Only this agent's
+    #[arg(long, value_name = "NAME")]
+    agent: Option<String>,
+    /// From this time: 2026-12-25T09:00Z, a date (UTC), or a span ago such as 2h
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    since: Option<Timestamp>,
+    /// Before this time
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    until: Option<Timestamp>,
+    /// One view of the log
+    #[arg(long)]
+    journal: Option<Journal>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Journal {
+    /// Who had access, when, and on whose word
+    Sessions,
+    /// What agents asked for, and what came of it
+    Activity,
+    /// Changes to the vault and the server
+    Administration,
+}
+
+/// The fields that filters look at.
+#[derive(Deserialize)]
+struct Heading {
+    event: String,
+    time: Timestamp,
+    action: Option<String>,
+    session: Option<String>,
+    agent: Option<String>,
+}
+
+impl Command {
+    pub fn run(self, home: &Home) -> Result {
+        match self {
+            Self::Verify { head, format } => {
+                let verified = audit::verify(&home.audit(), head)?;
+                if format.json {
+                    return say_json(&verified);
+                }
+                say!("The chain is sound: {} records, head {}", verified.records, verified.head);
+                if verified.torn_bytes > 0 {
+                    tell!(
+                        "The last line is unfinished, as a crash or a write under way leaves it. The server's next start recovers and notes it."
+                    );
+                }
+                Ok(Exit::Done)
+            }
+            Self::Show { filter, format } => show(home, &filter, format),
+        }
+    }
+}
+
+fn show(home: &Home, filter: &Filter, format: Format) -> Result {
+    let keys = AuditKeys::derive(&home.unlock()?.read()?.root_key);
+    let (mut out, mut printed) = (BufWriter::new(std::io::stdout().lock()), Ok(()));
+    audit::read(&home.audit(), &keys, |record| {
+        printed = print(&mut out, record, filter, format);
+        if printed.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    })?;
+    match printed.and_then(|()| out.flush()) {
+        // The reader has seen enough, as with `| head`.
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(Failure::new(format!("cannot print the records: {error}")))
+        }
+        _ => Ok(Exit::Done),
+    }
+}
+
+fn print(out: &mut impl Write, record: &[u8], filter: &Filter, format: Format) -> std::io::Result<()> {
+    let heading: Heading = serde_json::from_slice(record)?;
+    match (filter.admits(&heading), format.json) {
+        (false, _) => Ok(()),
+        (true, true) => writeln!(out, "{}", inert_json(&String::from_utf8_lossy(record))),
+        (true, false) => writeln!(
+            out,
+            "{:.3}  {:<16}  {}",
+            heading.time,
+            heading.event,
+            inert(&gist(&serde_json::from_slice(record)?), 600)
+        ),
+    }
+}
+
+/// The fields of a record that a person skims for.
+fn gist(record: &Value) -> String {
+    const BARE: &[&str] = &[
+        "/agent",
+        "/operation",
+        "/action",
+        "/name",
+        "/service",
+        "/code",
+        "/status",
+        "/outcome",
+        "/method",
+        "/path",
+        "/card/effect",
+        "/message",
+        "/cause",
+    ];
+    const LABELLED: &[(&str, &str)] = &[
+        ("by", "/approver"),
+        ("comment", "/comment"),
+        ("label", "/label"),
+        ("request", "/item/request_id"),
+        ("count", "/count"),
+    ];
+    let text = |place: &str| record.pointer(place).and_then(crate::policy::scalar_text);
+    let session = text("/session").filter(|_| text("/operation").is_none()).map(String::from);
+    let bare = BARE.iter().filter_map(|place| text(place)).map(String::from);
+    let labelled = LABELLED.iter().filter_map(|(label, place)| Some(format!("{label}: {}", text(place)?)));
+    session.into_iter().chain(bare).chain(labelled).collect::<Vec<_>>().join("  ")
+}
+
+impl Filter {
+    fn admits(&self, record: &Heading) -> bool {
+        let journal = match record {
+            Heading { event, .. } if event.starts_with("session_") => Journal::Sessions,
+            Heading { session: Some(_), .. } => Journal::Activity,
+            Heading { event, .. }
+                if ["rejected", "rate_limited", "unauthenticated", "decision_refused"]
+                    .contains(&event.as_str()) =>
+            {
+                Journal::Activity
+            }
+            _ => Journal::Administration,
+        };
+        let named =
+            [(&self.action, &record.action), (&self.session, &record.session), (&self.agent, &record.agent)];
+        named.iter().all(|(wanted, found)| wanted.is_none() || wanted == found)
+            && self.since.is_none_or(|since| record.time >= since)
+            && self.until.is_none_or(|until| record.time < until)
+            && self.journal.is_none_or(|wanted| wanted == journal)
+    }
+}
+
+fn time(text: &str) -> std::result::Result<Timestamp, &'static str> {
+    let ago = || humantime::parse_duration(text).ok().map(|span| Clock::system().ago(span));
+    let exact = text.parse().or_else(|_| format!("{text}T00:00Z").parse());
+    exact
+        .ok()
+        .or_else(ago)
+        .ok_or("write a time with its zone (2026-12-25T09:00Z), a date, or a span such as 2h")
+}

@@ -1,0 +1,3 @@
+pub fn run() -> super::Result {
+    Ok(super::Exit::Done)
+}

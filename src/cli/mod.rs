@@ -1,0 +1,78 @@
+//! The commands. Exit codes: 0 done, 1 refused or failed, 2 usage, 3 not finished yet.
+
+#[macro_use]
+mod output;
+
+mod admin;
+mod agent_side;
+mod approver_side;
+mod audit;
+mod card;
+mod client;
+mod demo;
+mod home;
+mod policy;
+mod prompt;
+mod serve;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use home::Home;
+use output::{Exit, Failure, Result};
+
+/// Holds an AI agent's API credentials and stops it from destroying the wrong thing.
+#[derive(Parser)]
+#[command(name = "ifmatch", version, max_term_width = 100)]
+struct Cli {
+    /// The folder with the vault, ledger, policies and audit log [default: the platform's data directory]
+    #[arg(long, global = true, env = "IFMATCH_HOME", value_name = "DIR")]
+    home: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the whole story against a built-in provider, with no set-up
+    Demo,
+    #[command(flatten)]
+    Admin(admin::Command),
+    /// Write, check and apply policies
+    #[command(subcommand)]
+    Policy(policy::Command),
+    /// Run the proxy
+    Serve(Box<serve::Args>),
+    #[command(flatten)]
+    AgentSide(agent_side::Command),
+    #[command(flatten)]
+    ApproverSide(approver_side::Command),
+    /// Verify and read the audit log
+    #[command(subcommand)]
+    Audit(audit::Command),
+}
+
+pub fn main() -> ExitCode {
+    let Cli { home, command } = Cli::parse();
+    let outcome = Home::locate(home).and_then(|home| match command {
+        Command::Demo => demo::run(),
+        Command::Admin(command) => command.run(&home),
+        Command::Policy(command) => command.run(&home),
+        Command::Serve(args) => args.run(&home),
+        Command::AgentSide(command) => command.run(&home),
+        Command::ApproverSide(command) => command.run(&home),
+        Command::Audit(command) => command.run(&home),
+    });
+    outcome.unwrap_or_else(Failure::report).into()
+}
+
+/// Runs a command's async part on this thread.
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(work);
+    // A thread that is blocked on the terminal must not keep the process alive.
+    runtime.shutdown_background();
+    outcome
+}

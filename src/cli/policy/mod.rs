@@ -1,0 +1,63 @@
+//! `ifmatch policy …`
+
+mod apply;
+pub mod files;
+
+use std::path::PathBuf;
+
+use clap::Subcommand;
+use serde_json::json;
+
+use super::output::{Format, say_json};
+use super::{Exit, Home, Result};
+use crate::base::Limits;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Check policies, without the vault
+    Check {
+        /// Files or folders [default: the home's policies]
+        paths: Vec<PathBuf>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Check the home's policies, show what changed, and put them into effect
+    Apply,
+    /// Print a JSON Schema of the policy language, for editors
+    Schema,
+}
+
+impl Command {
+    pub fn run(self, home: &Home) -> Result {
+        match self {
+            Self::Check { paths, format } => {
+                check(if paths.is_empty() { vec![home.policies()] } else { paths }, format)
+            }
+            Self::Apply => apply::run(home),
+            Self::Schema => {
+                say!("{:#}", crate::policy::grammar::json_schema());
+                Ok(Exit::Done)
+            }
+        }
+    }
+}
+
+fn check(paths: Vec<PathBuf>, format: Format) -> Result {
+    let loaded = files::load(&paths, &Limits::default());
+    let problems = loaded.as_ref().map_or_else(Clone::clone, |catalog| catalog.warnings());
+    if format.json {
+        let _ = say_json(&json!({ "ok": loaded.is_ok(), "problems": problems }))?;
+    } else {
+        problems.0.iter().for_each(|problem| tell!("{problem}\n"));
+        match &loaded {
+            Ok(catalog) if catalog.services.is_empty() => {
+                tell!("There is no .yaml or .yml file to check; `ifmatch policy list` shows the packs.")
+            }
+            Ok(catalog) => catalog.services.iter().for_each(|service| {
+                say!("{}: ok, {} operations", service.source.file, service.actions.len())
+            }),
+            Err(_) => {}
+        }
+    }
+    Ok(if loaded.is_ok() { Exit::Done } else { Exit::Failed })
+}

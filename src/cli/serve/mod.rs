@@ -1,0 +1,84 @@
+//! `ifmatch serve`: the process around the gate.
+
+mod listen;
+mod reload;
+mod server;
+mod settings;
+
+use std::io::IsTerminal;
+use std::sync::Arc;
+
+use rustix::fs::Mode;
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+
+pub use server::Server;
+pub use settings::{Args, Settings};
+
+use super::{Exit, Home, Result, approver_side};
+
+impl Args {
+    pub fn run(self, home: &Home) -> Result {
+        let settings = self.settings()?;
+        harden()?;
+        start_logging(&settings);
+        let vault = Arc::new(home.unlock()?);
+        home.make_private()?;
+        let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+        let outcome = runtime.block_on(async {
+            let [mut terminate, mut interrupt, mut hang_up] = [
+                signal(SignalKind::terminate())?,
+                signal(SignalKind::interrupt())?,
+                signal(SignalKind::hangup())?,
+            ];
+            // With a handler, a file that may not grow is a failed write and not the end of the process.
+            let _file_too_large = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?;
+            let server = Server::start(home, vault, &settings).await?;
+            tracing::info!("agents: {}  approvers: {}", server.agent_url, server.operator_url);
+            tokio::spawn(approver_side::attend(server.gate.clone()));
+            loop {
+                tokio::select! {
+                    _ = hang_up.recv() => server.reload(),
+                    _ = terminate.recv() => break,
+                    _ = interrupt.recv() => break,
+                }
+            }
+            tracing::info!("stopping once the sends in flight have finished");
+            server.stop().await.map(|()| Exit::Done)
+        });
+        runtime.shutdown_background();
+        outcome
+    }
+}
+
+/// Before the vault is opened: no core file, no reading of our memory by this user's other
+/// processes, and no file that another user can read.
+fn harden() -> Result<()> {
+    setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
+    #[cfg(target_os = "linux")]
+    rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
+    rustix::process::umask(Mode::from_raw_mode(0o077));
+    // Each waiting caller holds a connection, and the usual soft limit is only 1,024.
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+    Ok(())
+}
+
+/// Dependencies may log whole requests at lower levels, so only their errors get through.
+fn start_logging(settings: &Settings) {
+    use tracing::Level;
+    use tracing_subscriber::prelude::*;
+    let ours = tracing_subscriber::filter::Targets::new()
+        .with_target("ifmatch", Level::INFO)
+        .with_default(Level::ERROR);
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false);
+    let lines = match (settings.json_logs, std::io::stderr().is_terminal()) {
+        (true, _) => lines.json().flatten_event(true).boxed(),
+        (false, true) => lines.without_time().boxed(),
+        (false, false) => lines.boxed(),
+    };
+    tracing_subscriber::registry().with(lines.with_filter(ours)).init();
+}

@@ -1,0 +1,177 @@
+//! Holding one resolved target against a change's contract.
+
+use std::sync::Arc;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde_json::{Value, json};
+
+use super::Gate;
+use super::call::Call;
+use super::card::Edit;
+use super::plan::Frozen;
+use super::refusal::{Code, Refusal};
+use super::resolve::{Resolved, Resolver, holds};
+use crate::base::text::inert;
+use crate::base::{Id, to_json};
+use crate::policy::{Change, Request, Response, Scope, Template, Var, Verdict, scalar_text};
+use crate::upstream::{Delivery, ReadError, Scrubber};
+
+/// Stands for a provider's confirmation token wherever a request is shown or compared.
+const TOKEN_STAND_IN: &str = "TOKEN";
+const READS_AT_ONCE: usize = 8;
+
+/// A target that meets the contract, with what its card says and the guarded request for it.
+pub(super) struct Checked {
+    pub frozen: Frozen,
+    pub scope: Scope,
+    request: Request,
+    token: Option<String>,
+}
+
+impl Checked {
+    pub async fn new(
+        gate: &Gate,
+        call: &Call,
+        resolver: Resolver<'_>,
+        change: &Change,
+        target: Resolved,
+    ) -> Result<Self, Refusal> {
+        let named = target.named().clone();
+        let what = || format!("{} `{}`", named.kind, inert(&named.name, 200));
+        if call
+            .args
+            .text("expected_version")
+            .is_some_and(|expected| !change.is_bulk() && named.version.as_deref() != Some(expected))
+        {
+            return Err(Refusal::new(
+                Code::WrongVersion,
+                format!("{} does not have the expected version", what()),
+            ));
+        }
+        let scope =
+            resolver.more_reads(&change.reads, target.scope()).await?.with_json(Var::Token, TOKEN_STAND_IN);
+        for (check, message) in &change.require {
+            if !holds(check, &scope, Code::RequirementFailed, || format!("a requirement on {}", what()))? {
+                return Err(Refusal::new(
+                    Code::RequirementFailed,
+                    format!("{}: {}", what(), inert(&message.render(&scope)?, 500)),
+                ));
+            }
+        }
+        let no_version =
+            |why| Refusal::new(Code::NoVersion, format!("{} has no usable version: {why}", what()));
+        let unguarded = change.request.render(&scope)?;
+        let mut request = unguarded.clone();
+        change.guard.apply(&scope, named.version.as_deref(), &mut request).map_err(no_version)?;
+        if change.compare_version && change.resource.version.is_some() && named.version.is_none() {
+            return Err(no_version("the provider gave none"));
+        }
+        let edits = change.edits.value(&scope)?;
+        let edit = |(field, edit): (&String, &Value)| Edit {
+            field: field.clone(),
+            before: edit["before"].clone(),
+            after: edit["after"].clone(),
+        };
+        let frozen = Frozen {
+            effect: change.effect.render(&scope)?,
+            cascade: lines(&change.cascade, &scope)?,
+            facts: change.facts.value(&scope)?,
+            edits: edits.as_object().into_iter().flatten().map(edit).collect(),
+            notes: lines(&change.notes, &scope)?,
+            alternative: change.alternative.as_ref().map(|text| text.render(&scope)).transpose()?,
+            preview: None,
+            approval: call.offer.action.approval.mode(&scope)?,
+            method: unguarded.method.clone(),
+            path: unguarded.bare_path().to_owned(),
+            request: gate.hash_key.mac(&[b"request", &to_json(&unguarded)]),
+            target: named,
+        };
+        Ok(Self { frozen, scope, request, token: None })
+    }
+
+    /// Makes the provider's own dry run or first step, if the change has one.
+    pub async fn prepare(
+        mut self,
+        gate: &Gate,
+        call: &Call,
+        resolver: Resolver<'_>,
+        change: &Change,
+        action: &Id,
+    ) -> Result<Self, Refusal> {
+        let Some(prepare) = &change.prepare else { return Ok(self) };
+        let (request, session) = (prepare.request.render(&self.scope)?, call.caller.session.clone());
+        let audit = json!({ "target": self.frozen.target });
+        let permit = gate
+            .ledger
+            .intend_first_step(
+                session,
+                action.clone(),
+                call.offer.action.name.clone(),
+                request.clone(),
+                audit,
+            )
+            .await?;
+        let failed = |cause: String| {
+            Refusal::new(Code::UpstreamError, format!("the provider's first step failed: {cause}"))
+        };
+        let response = match resolver.provider.send(permit).await {
+            Delivery::Answered(response) => response,
+            Delivery::NotSent(cause) | Delivery::Lost(cause) => return Err(failed(cause)),
+        };
+        resolver.heard(&request, &response);
+        let answered = self.scope.clone().with_response(response.clone());
+        let token = prepare.token.as_ref().map(|token| token.key(&answered));
+        let mask = Scrubber::of(token.iter().flatten().chain(&call.sensitive_values()).map(String::as_str));
+        let masked = Arc::new(Response::new(
+            response.status,
+            response.headers.clone(),
+            mask.json(response.body.clone()),
+        ));
+        if prepare.request.judge(&response)? != Verdict::Accepted {
+            return Err(failed(ReadError::refused(&masked).to_string()));
+        }
+        let preview = mask.json(to_json(&prepare.show.value(&answered)?).into());
+        self.frozen.preview = serde_json::from_slice(&preview).ok();
+        self.token = token.transpose()?;
+        if let Some(token) = &self.token {
+            self.request =
+                change.request.render(&self.scope.clone().with_json(Var::Token, token.as_str()))?;
+            let version = self.frozen.target.version.as_deref();
+            change
+                .guard
+                .apply(&self.scope, version, &mut self.request)
+                .map_err(|why| Refusal::new(Code::NoVersion, why))?;
+        }
+        Ok(self)
+    }
+
+    /// With its precondition.
+    pub fn request(&self) -> &Request {
+        &self.request
+    }
+
+    pub fn token(&self) -> Option<&str> {
+        self.token.as_deref()
+    }
+}
+
+/// Runs reads a few at a time and keeps their order. The first refusal ends them.
+pub(super) async fn in_order<T>(
+    reads: Vec<impl Future<Output = Result<T, Refusal>>>,
+) -> Result<Vec<T>, Refusal> {
+    stream::iter(reads).buffered(READS_AT_ONCE).try_collect().await
+}
+
+fn lines(template: &Template, scope: &Scope) -> Result<Vec<String>, Refusal> {
+    let line = |value: &Value| scalar_text(value).map_or_else(|| value.to_string(), String::from);
+    let lines = match template {
+        Template::Expr(expr) => expr.list(scope)?,
+        list => list.value(scope)?.as_array().cloned().unwrap_or_default(),
+    };
+    // A line that is itself a list stands for its items, so that fixed and computed lines can mix.
+    Ok(lines
+        .iter()
+        .flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice))
+        .map(line)
+        .collect())
+}

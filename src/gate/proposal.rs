@@ -1,0 +1,149 @@
+//! What an agent sends, parsed strictly: a repeated key could show one value and use another.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess};
+use serde_json::{Map, Value};
+
+use super::refusal::{Code, Refusal};
+use crate::base::Limits;
+use crate::base::text::{inert, suggest};
+
+pub const LONGEST_WAIT: Duration = Duration::from_secs(45);
+const TOO_DEEP: &str = "too deep";
+
+pub struct Proposal {
+    pub args: Map<String, Value>,
+    pub reason: Option<String>,
+    pub confirm: Option<String>,
+    /// For a decision, or for the provider to finish.
+    pub wait: Duration,
+    /// The most that a confirmed call waits in all, for its send and first inspection.
+    pub patience: Duration,
+}
+
+impl Proposal {
+    pub fn new(args: Map<String, Value>) -> Self {
+        Self { args, reason: None, confirm: None, wait: Duration::ZERO, patience: LONGEST_WAIT }
+    }
+
+    /// From `{args, reason?, confirm?, wait?}`.
+    pub fn parse(body: &[u8], limits: &Limits) -> Result<Self, Refusal> {
+        let mut proposal = Self::new(Map::new());
+        for (key, value) in parse_json(body, limits)? {
+            match (key.as_str(), value) {
+                ("reason" | "confirm" | "wait", Value::Null) => {}
+                ("args", Value::Object(args)) => proposal.args = args,
+                ("reason", Value::String(reason)) => proposal.reason = Some(reason),
+                ("confirm", Value::String(code)) => proposal.confirm = Some(code),
+                ("wait", wait) => proposal.wait = parse_wait(wait.as_f64())?,
+                ("args", _) => return Err(Refusal::invalid("`args` must be an object")),
+                ("reason" | "confirm", _) => return Err(Refusal::invalid(format!("`{key}` must be text"))),
+                _ => {
+                    let advice = suggest(&key, ["args", "reason", "confirm", "wait"]);
+                    return Err(Refusal::invalid(format!(
+                        "a call has no field `{}`; {advice}",
+                        inert(&key, 64)
+                    )));
+                }
+            }
+        }
+        Ok(proposal)
+    }
+}
+
+/// `None` is something that was not a number.
+pub fn parse_wait(seconds: Option<f64>) -> Result<Duration, Refusal> {
+    let wait = seconds
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .filter(|wait| *wait <= LONGEST_WAIT);
+    wait.ok_or_else(|| {
+        Refusal::invalid(format!("`wait` must be a number of seconds from 0 to {}", LONGEST_WAIT.as_secs()))
+    })
+}
+
+/// One JSON object, with no repeated key and within the limits. An empty body is `{}`.
+pub fn parse_json(body: &[u8], limits: &Limits) -> Result<Map<String, Value>, Refusal> {
+    if body.len() > limits.proposal_bytes {
+        return Err(Refusal::too_large(limits));
+    }
+    if body.is_empty() {
+        return Ok(Map::new());
+    }
+    let mut json = serde_json::Deserializer::from_slice(body);
+    match Strict(limits.proposal_depth).deserialize(&mut json).and_then(|value| json.end().map(|()| value)) {
+        Ok(Value::Object(fields)) => Ok(fields),
+        Ok(_) => Err(Refusal::invalid("the body must be a JSON object")),
+        Err(error) if error.to_string().starts_with(TOO_DEEP) => Err(Refusal::new(
+            Code::TooLarge,
+            format!("the body nests deeper than the limit `proposal_depth` of {}", limits.proposal_depth),
+        )),
+        Err(error) => Err(Refusal::invalid(format!("the body is not acceptable JSON: {error}"))),
+    }
+}
+
+impl Refusal {
+    pub fn too_large(limits: &Limits) -> Self {
+        Self::new(
+            Code::TooLarge,
+            format!("the body is over the limit `proposal_bytes` of {}", limits.proposal_bytes),
+        )
+    }
+}
+
+/// Holds how many more levels may open.
+#[derive(Clone, Copy)]
+struct Strict(usize);
+
+impl Strict {
+    fn deeper<E: de::Error>(self) -> Result<Self, E> {
+        self.0.checked_sub(1).map(Self).ok_or_else(|| E::custom(TOO_DEEP))
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Strict {
+    type Value = Value;
+
+    fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+macro_rules! scalars {
+    ($($visit:ident $type:ty),+) => {
+        $(fn $visit<E>(self, value: $type) -> Result<Value, E> {
+            Ok(value.into())
+        })+
+    };
+}
+
+impl<'de> de::Visitor<'de> for Strict {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("JSON")
+    }
+
+    scalars!(visit_bool bool, visit_i64 i64, visit_u64 u64, visit_f64 f64, visit_str &str);
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<Value, A::Error> {
+        let inner = self.deeper()?;
+        std::iter::from_fn(|| seq.next_element_seed(inner).transpose()).collect()
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Value, A::Error> {
+        let (inner, mut fields) = (self.deeper()?, Map::new());
+        while let Some(key) = map.next_key::<String>()? {
+            if fields.contains_key(&key) {
+                return Err(de::Error::custom(format!("the key `{}` is repeated", inert(&key, 64))));
+            }
+            fields.insert(key, map.next_value_seed(inner)?);
+        }
+        Ok(fields.into())
+    }
+}

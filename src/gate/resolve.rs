@@ -1,0 +1,495 @@
+//! Finding a thing, and proving separately its type, its identity and its parent.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use ifmatch_vault::Digest;
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use super::card::Named;
+use super::refusal::{Code, Refusal};
+use crate::base::lock;
+use crate::base::text::inert;
+use crate::policy::{
+    Allow, Check, Data, EvalError, Expr, Key, Read, Request, RequestTemplate, Resource, Response, Scope, Var,
+    Verdict,
+};
+use crate::upstream::{Answer, Page, Pages, Provider, ReadError};
+
+/// Reads on behalf of one call, and remembers for the audit log what it was told.
+#[derive(Clone, Copy)]
+pub(super) struct Resolver<'a> {
+    pub provider: &'a Provider,
+    pub trail: &'a Trail,
+}
+
+#[derive(Default)]
+pub(super) struct Trail(Mutex<Option<Vec<Heard>>>);
+
+/// One answer of the provider's, by its digest.
+#[derive(Serialize)]
+pub(super) struct Heard {
+    method: String,
+    path: String,
+    status: u16,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    request_id: Option<String>,
+    sha256: Digest,
+}
+
+/// What was asked for. If both are given, both must fit.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Wanted {
+    pub id: Option<String>,
+    pub name: Option<String>,
+}
+
+/// A thing that has passed every check of its resource. Only [`Resolver`] makes one.
+pub(super) struct Resolved {
+    named: Named,
+    /// The variables of its place, with `it` and the answer that it came in.
+    scope: Scope,
+}
+
+/// Resolved ancestors, topmost first, and a scope in which `parent` is the last of them.
+pub(super) struct Place {
+    pub ancestors: Vec<Named>,
+    pub scope: Scope,
+}
+
+/// What is at an address: the scope of an unchecked `it`, or `Gone` or `Hidden`.
+pub(super) type Sighting = Result<Scope, Verdict>;
+
+impl Trail {
+    pub fn take(&self) -> Vec<Heard> {
+        lock(&self.0).take().unwrap_or_default()
+    }
+
+    /// Whether the provider was asked anything since the last [`take`](Self::take).
+    pub fn is_pending(&self) -> bool {
+        lock(&self.0).is_some()
+    }
+
+    fn asking(&self) {
+        lock(&self.0).get_or_insert_default();
+    }
+}
+
+impl Wanted {
+    pub fn by(key: Key, value: &str) -> Self {
+        Self::default().and(key, value)
+    }
+
+    /// The same thing again: at the same address, with the same id. A name is never looked up twice.
+    pub fn again(resource: &Resource, named: &Named) -> Self {
+        Self::by(Key::Id, &named.id).and(resource.address, named.key(resource.address))
+    }
+
+    pub fn and(mut self, key: Key, value: &str) -> Self {
+        *(if key == Key::Id { &mut self.id } else { &mut self.name }) = Some(value.to_owned());
+        self
+    }
+
+    pub fn get(&self, key: Key) -> Option<&str> {
+        if key == Key::Id { self.id.as_deref() } else { self.name.as_deref() }
+    }
+
+    /// The key to search by: the address if it was given.
+    fn lead(&self, resource: &Resource) -> (Key, &str) {
+        let mut keys = [resource.address, Key::Id, Key::Name].into_iter();
+        keys.find_map(|key| Some((key, self.get(key)?))).unwrap_or((resource.address, ""))
+    }
+
+    fn describe(&self, resource: &Resource) -> String {
+        format!("{} `{}`", resource.kind, inert(self.lead(resource).1, 200))
+    }
+}
+
+impl Resolved {
+    pub fn named(&self) -> &Named {
+        &self.named
+    }
+
+    /// With `it` and `target`.
+    pub fn scope(&self) -> Scope {
+        self.scope.clone().with_json(Var::Target, self.to_json())
+    }
+
+    fn to_json(&self) -> Value {
+        let Named { id, name, kind, version, .. } = &self.named;
+        json!({ "id": id, "name": name, "type": kind, "version": version, "it": self.scope.get(Var::It).map(|it| &it.json) })
+    }
+}
+
+impl<'a> Resolver<'a> {
+    /// Resolves `resource`'s ancestors from the top down, one for each of `wanted`.
+    pub async fn place(
+        &self,
+        resource: &Arc<Resource>,
+        wanted: &[Wanted],
+        scope: Scope,
+    ) -> Result<Place, Refusal> {
+        let mut place = Place { ancestors: Vec::new(), scope };
+        for (ancestor, wanted) in resource.lineage().into_iter().zip(wanted) {
+            let found = self.find(ancestor, &place.scope, wanted.clone()).await?;
+            let mut parent = found.to_json();
+            parent["parent"] =
+                place.scope.get(Var::Parent).map(|above| above.json.clone()).unwrap_or_default();
+            place.scope = place.scope.with_json(Var::Parent, parent);
+            place.ancestors.push(found.named);
+        }
+        Ok(place)
+    }
+
+    /// The same ancestors as before, or a refusal.
+    pub async fn place_again(
+        &self,
+        resource: &Arc<Resource>,
+        ancestors: &[Named],
+        scope: Scope,
+    ) -> Result<Place, Refusal> {
+        let wanted: Vec<_> = resource
+            .lineage()
+            .into_iter()
+            .zip(ancestors)
+            .map(|(ancestor, named)| Wanted::again(ancestor, named))
+            .collect();
+        self.place(resource, &wanted, scope).await
+    }
+
+    pub async fn find(
+        &self,
+        resource: &Resource,
+        place: &Scope,
+        wanted: Wanted,
+    ) -> Result<Resolved, Refusal> {
+        let mut found = self.find_all(resource, place, vec![wanted]).await?;
+        Ok(found.remove(0))
+    }
+
+    /// In the order asked for. The list, where one is needed, is read once for all.
+    pub async fn find_all(
+        &self,
+        resource: &Resource,
+        place: &Scope,
+        wanted: Vec<Wanted>,
+    ) -> Result<Vec<Resolved>, Refusal> {
+        let unlisted = |wanted: &Wanted| resource.read.is_some() && wanted.get(resource.address).is_some();
+        let mut listed = match wanted.iter().all(unlisted) {
+            true => Vec::new(),
+            false => self.look_up(resource, place, &wanted).await?,
+        }
+        .into_iter();
+        let each = wanted.into_iter().map(|wanted| self.fetch(resource, place, wanted, listed.next()));
+        super::check::in_order(each.collect()).await
+    }
+
+    /// Whatever is at the address now, unchecked.
+    pub async fn sight(
+        &self,
+        resource: &Resource,
+        place: &Scope,
+        address: &str,
+    ) -> Result<Sighting, Refusal> {
+        let Some(template) = &resource.read else {
+            let found =
+                self.look_up(resource, place, &[Wanted::by(resource.address, address)]).await?.remove(0);
+            return Ok(found.ok_or(Verdict::Gone));
+        };
+        let scope = place.clone().with_json(resource.address.var(), address);
+        let answer = self.read(template, &template.render(&scope)?).await?;
+        if answer.verdict != Verdict::Accepted {
+            return Ok(Err(answer.verdict));
+        }
+        let scope = scope.with_response(answer.response);
+        let it = match &resource.shape {
+            Some(shape) => Data::new(shape.value(&scope)?),
+            None => scope.get(Var::Body).cloned().ok_or_else(unparsable)?,
+        };
+        Ok(Ok(scope.with(Var::It, it)))
+    }
+
+    /// Whether a listed item is of this type and parent. A check that is false settles it;
+    /// otherwise one that fails refuses the whole list.
+    pub async fn belongs(&self, resource: &Resource, item: &Scope) -> Result<Option<Scope>, Refusal> {
+        let scope = self.more_reads(&resource.reads, item.clone()).await?;
+        let checks = [is_of_type(resource, &scope), is_of_parent(resource, &scope)];
+        if checks.iter().any(|check| matches!(check, Ok(false))) {
+            return Ok(None);
+        }
+        checks.into_iter().try_for_each(|check| check.map(drop)).map(|()| Some(scope))
+    }
+
+    /// Makes `reads` in order, and returns the scope with each as `reads.NAME`.
+    pub async fn more_reads(&self, reads: &[(String, Read)], mut scope: Scope) -> Result<Scope, Refusal> {
+        let mut done = Map::new();
+        for (name, read) in reads {
+            let (response, items) =
+                self.read_whole(read, &scope).await.and_then(|found| found.map_err(Refusal::from)).map_err(
+                    |mut refusal| {
+                        refusal.cause = format!("the read `{name}` failed: {}", refusal.cause);
+                        refusal
+                    },
+                )?;
+            let mut json = response.to_json();
+            json["items"] = items.into();
+            done.insert(name.clone(), json);
+            scope = scope.with_json(Var::Reads, done.clone());
+        }
+        Ok(scope)
+    }
+
+    /// The last answer and, for a read that pages, all its items. The inner error is "not there".
+    pub async fn read_whole(
+        &self,
+        read: &Read,
+        scope: &Scope,
+    ) -> Result<Result<(Arc<Response>, Option<Vec<Value>>), ReadError>, Refusal> {
+        let first = read.request.render(scope)?;
+        let Some(paging) = &read.paging else {
+            let Answer { response, verdict } = self.read(&read.request, &first).await?;
+            return Ok(if verdict == Verdict::Accepted {
+                Ok((response, None))
+            } else {
+                Err(ReadError::refused(&response))
+            });
+        };
+        let mut pages = Pages::new(self.provider, read, paging, scope, first);
+        let (mut last, mut items, mut bytes) = (None, Vec::new(), 0);
+        while let Some(page) = self.next_page(&mut pages).await? {
+            // These items are all held at once, so together they count as one answer.
+            bytes += page.response.body.len();
+            if bytes > self.provider.limits().answer_bytes {
+                let cause = format!(
+                    "a list's pages together are over the limit `answer_bytes` of {}",
+                    self.provider.limits().answer_bytes
+                );
+                return Err(Refusal::new(Code::IncompleteListing, cause));
+            }
+            items.extend(page.items);
+            last = Some(page.response);
+        }
+        Ok(Ok((last.ok_or_else(unparsable)?, Some(items))))
+    }
+
+    pub async fn next_page(&self, pages: &mut Pages<'_>) -> Result<Option<Page>, Refusal> {
+        self.trail.asking();
+        Ok(pages.next().await?.inspect(|page| self.heard(&page.request, &page.response)))
+    }
+
+    pub fn heard(&self, request: &Request, response: &Arc<Response>) {
+        lock(&self.trail.0).get_or_insert_default().push(Heard {
+            method: request.method.clone(),
+            path: request.bare_path().to_owned(),
+            status: response.status.as_u16(),
+            request_id: self.provider.service.request_id(response),
+            sha256: Digest::of(&response.body),
+        });
+    }
+
+    async fn read(&self, template: &RequestTemplate, request: &Request) -> Result<Answer, Refusal> {
+        self.trail.asking();
+        let answer = self.provider.read(template, request).await?;
+        self.heard(request, &answer.response);
+        Ok(answer)
+    }
+
+    /// `listed` is what the list held for it, if the list was read.
+    async fn fetch(
+        &self,
+        resource: &Resource,
+        place: &Scope,
+        mut wanted: Wanted,
+        listed: Option<Option<Scope>>,
+    ) -> Result<Resolved, Refusal> {
+        let missing = |wanted: &Wanted| {
+            Refusal::new(
+                Code::TargetNotFound,
+                format!("there is no {} that the credential can see here", wanted.describe(resource)),
+            )
+        };
+        if let Some(item) = listed {
+            let item = item.ok_or_else(|| missing(&wanted))?;
+            if resource.read.is_none() {
+                return self.recognise(resource, item, &wanted).await;
+            }
+            wanted = wanted.and(
+                resource.address,
+                &key_of(resource, resource.address, &item).map_err(|error| no_identity(resource, &error))?,
+            );
+        }
+        allow_address(resource, &wanted)?;
+        let scope =
+            self.sight(resource, place, wanted.lead(resource).1).await?.map_err(|_| missing(&wanted))?;
+        self.recognise(resource, scope, &wanted).await
+    }
+
+    /// Reads the list to its end. Each of `wanted` has one exact match in it, or none.
+    async fn look_up(
+        &self,
+        resource: &Resource,
+        place: &Scope,
+        wanted: &[Wanted],
+    ) -> Result<Vec<Option<Scope>>, Refusal> {
+        let key = wanted.first().map_or(resource.address, |wanted| wanted.lead(resource).0);
+        let (list, paging) = resource.listing().ok_or_else(|| {
+            Refusal::invalid(format!(
+                "a {} can only be found by its {}",
+                resource.kind,
+                resource.address.word()
+            ))
+        })?;
+        let folded = |wanted: &Wanted| resource.fold(key, wanted.lead(resource).1).into_owned();
+        let mut matches: HashMap<String, Option<Scope>> =
+            wanted.iter().map(|wanted| (folded(wanted), None)).collect();
+        let mut pages = Pages::new(self.provider, list, paging, place, list.request.render(place)?);
+        while let Some(page) = self.next_page(&mut pages).await? {
+            for item in page.items {
+                let item = place.clone().with_response(page.response.clone()).with_json(Var::It, item);
+                let value = key_of(resource, key, &item).map(|value| resource.fold(key, &value).into_owned());
+                if value.as_ref().is_ok_and(|value| !matches.contains_key(value))
+                    || self.belongs(resource, &item).await?.is_none()
+                {
+                    continue;
+                }
+                let value = value.map_err(|error| no_identity(resource, &error))?;
+                if let Some(Some(other)) = matches.insert(value.clone(), Some(item.clone())) {
+                    same_or_ambiguous(resource, &value, [&other, &item])?;
+                }
+            }
+        }
+        Ok(wanted.iter().map(|wanted| matches.get(&folded(wanted)).cloned().flatten()).collect())
+    }
+
+    async fn recognise(
+        &self,
+        resource: &Resource,
+        scope: Scope,
+        wanted: &Wanted,
+    ) -> Result<Resolved, Refusal> {
+        // The refusals quote what was asked for, never what was found: it may be another account's.
+        let what = || wanted.describe(resource);
+        let checking = self.more_reads(&resource.reads, scope.clone()).await?;
+        if !is_of_type(resource, &checking)? {
+            return Err(Refusal::new(
+                Code::WrongType,
+                format!("what stands at the address of {} is of another type", what()),
+            ));
+        }
+        let mut named = name_of(resource, &scope)?;
+        if let Some(key) = [Key::Id, Key::Name]
+            .into_iter()
+            .find(|key| wanted.get(*key).is_some_and(|value| !resource.same(*key, value, named.key(*key))))
+        {
+            return Err(Refusal::new(
+                Code::WrongIdentity,
+                format!("what stands at the address of {} has another {}", what(), key.word()),
+            ));
+        }
+        if let (false, Some(parent)) = (is_of_parent(resource, &checking)?, &resource.parent) {
+            return Err(Refusal::new(
+                Code::WrongParent,
+                format!("{} belongs to another {}", what(), parent.resource.kind),
+            ));
+        }
+        if !is_allowed(resource, &named, &checking)? {
+            return Err(not_allowed(resource, &what()));
+        }
+        // Whether a missing version matters is for the change's guard to say.
+        named.version = resource.version.as_ref().and_then(|version| version.key(&scope).ok());
+        Ok(Resolved { named, scope })
+    }
+}
+
+/// Checks an address against an allowlist, which needs no request.
+pub(super) fn allow_address(resource: &Resource, wanted: &Wanted) -> Result<(), Refusal> {
+    match (&resource.allow, wanted.get(resource.address)) {
+        (Allow::Addresses(allowed), Some(address))
+            if !allowed.iter().any(|one| resource.same(resource.address, one, address)) =>
+        {
+            Err(not_allowed(resource, &wanted.describe(resource)))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn is_allowed(resource: &Resource, named: &Named, scope: &Scope) -> Result<bool, Refusal> {
+    let Allow::When(condition) = &resource.allow else {
+        return Ok(allow_address(resource, &Wanted::again(resource, named)).is_ok());
+    };
+    let scope = scope.clone().with_json(Var::Id, named.id.as_str()).with_json(Var::Name, named.name.as_str());
+    holds(condition, &scope, not_allowed(resource, "").code, || {
+        format!("whether this {} is allowed", resource.kind)
+    })
+}
+
+/// An object's id, name and state.
+pub(super) fn name_of(resource: &Resource, scope: &Scope) -> Result<Named, Refusal> {
+    let [id, name] = [Key::Id, Key::Name]
+        .map(|key| key_of(resource, key, scope).map_err(|error| no_identity(resource, &error)));
+    let state = resource.state.as_ref().map(|state| state.render(scope)).transpose()?;
+    Ok(Named { id: id?, name: name?, kind: resource.kind.clone(), version: None, state })
+}
+
+/// Where a resource has only one of an id and a name, that serves as both.
+pub(super) fn key_of(resource: &Resource, key: Key, scope: &Scope) -> Result<String, EvalError> {
+    let (first, second) =
+        if key == Key::Id { (&resource.id, &resource.name) } else { (&resource.name, &resource.id) };
+    first.as_ref().or(second.as_ref()).expect("a resource with `id: none` has a `name`").key(scope)
+}
+
+/// A condition's verdict, with doubt turned into a refusal under the check's own code.
+pub(super) fn holds(
+    condition: &Expr,
+    scope: &Scope,
+    code: Code,
+    what: impl FnOnce() -> String,
+) -> Result<bool, Refusal> {
+    condition.holds(scope).map_err(|error| Refusal::unproven(code, &what(), &error))
+}
+
+pub(super) fn unparsable() -> Refusal {
+    Refusal::new(
+        Code::UpstreamError,
+        "the provider's answer is compressed, or not in the format that the policy expects",
+    )
+}
+
+fn is_of_type(resource: &Resource, scope: &Scope) -> Result<bool, Refusal> {
+    let Check::Proven(is) = &resource.is else { return Ok(true) };
+    holds(is, scope, Code::WrongType, || format!("the {}'s type", resource.kind))
+}
+
+fn is_of_parent(resource: &Resource, scope: &Scope) -> Result<bool, Refusal> {
+    let Some(Check::Proven(proof)) = resource.parent.as_ref().map(|parent| &parent.proof) else {
+        return Ok(true);
+    };
+    holds(proof, scope, Code::WrongParent, || format!("the {}'s parent", resource.kind))
+}
+
+/// A list that shifts between pages may show one object twice. Two objects are a refusal.
+fn same_or_ambiguous(resource: &Resource, name: &str, items: [&Scope; 2]) -> Result<(), Refusal> {
+    match items.map(|item| key_of(resource, Key::Id, item)) {
+        [Ok(a), Ok(b)] if a == b && resource.id.is_some() => Ok(()),
+        ids => {
+            let ids: Vec<_> = ids.iter().flatten().map(|id| inert(id, 200)).collect();
+            let cause = format!(
+                "more than one {} is called `{}`, among them `{}`",
+                resource.kind,
+                inert(name, 200),
+                ids.join("` and `")
+            );
+            Err(Refusal::new(Code::AmbiguousTarget, cause))
+        }
+    }
+}
+
+fn no_identity(resource: &Resource, error: &EvalError) -> Refusal {
+    Refusal::unproven(Code::WrongIdentity, &format!("the {}'s identity", resource.kind), error)
+}
+
+fn not_allowed(resource: &Resource, what: &str) -> Refusal {
+    let code = if resource.parent.is_none() { Code::AccountNotAllowed } else { Code::TargetNotAllowed };
+    Refusal::new(code, format!("the policy does not allow {what}"))
+}

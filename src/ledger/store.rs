@@ -1,0 +1,143 @@
+//! Group commit, and what follows it: audit records go on to the log, and waiters wake.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use ifmatch_vault::{Cipher, Digest};
+use tokio::sync::oneshot;
+
+use super::database::Database;
+use super::rows::Session;
+use super::tx::Tx;
+use super::watch::Published;
+use super::{LedgerError, Result};
+use crate::audit::{AuditLog, Copied, Record};
+use crate::base::{Clock, Id};
+
+pub(super) struct Store {
+    pub database: Box<dyn Database>,
+    pub cipher: Cipher,
+    pub clock: Clock,
+    pub published: Arc<Published>,
+    /// The hash of each row that can still grant something, as we last wrote it.
+    pub anchors: HashMap<Id, Digest>,
+    /// What the open transaction has done besides writing rows.
+    pub effects: Vec<Effect>,
+    pub outbox_position: u64,
+    log: Arc<AuditLog>,
+}
+
+pub(super) enum Effect {
+    /// Already applied; holds what to put back on a rollback.
+    Anchored(Id, Option<Digest>),
+    Recorded(u64, Record),
+    Session(Digest, Option<Arc<Session>>),
+    Changed(Id),
+}
+
+/// Tells a caller how its job ended, given how the commit did.
+type Reply = Box<dyn FnOnce(Result<()>) + Send>;
+type Work = Box<dyn FnOnce(Result<&mut Tx<'_>>) -> (bool, Reply) + Send>;
+
+pub(super) struct Job(Work);
+
+impl Job {
+    pub fn new<T: Send + 'static>(
+        work: impl FnOnce(&mut Tx<'_>) -> Result<T> + Send + 'static,
+        reply: oneshot::Sender<Result<T>>,
+    ) -> Self {
+        Self(Box::new(move |tx| {
+            let outcome = tx.and_then(work);
+            (outcome.is_ok(), Box::new(move |committed| drop(reply.send(committed.and(outcome)))))
+        }))
+    }
+}
+
+impl Store {
+    pub fn open(
+        database: Box<dyn Database>,
+        cipher: Cipher,
+        log: Arc<AuditLog>,
+        clock: Clock,
+        published: Arc<Published>,
+    ) -> Result<Self> {
+        let outbox_position = log.copied().ledger;
+        let mut store = Self {
+            database,
+            cipher,
+            clock,
+            published,
+            anchors: HashMap::new(),
+            effects: Vec::new(),
+            outbox_position,
+            log,
+        };
+        store.database.run("BEGIN", &[])?;
+        Tx::new(&mut store).resume()?;
+        store.finish(Ok(()))?;
+        Ok(store)
+    }
+
+    pub fn commit(&mut self, batch: Vec<Job>) {
+        let mut health = self.database.run("BEGIN", &[]).map(drop);
+        let mut replies = Vec::with_capacity(batch.len());
+        for Job(work) in batch {
+            let mark = self.effects.len();
+            health = health.and_then(|()| self.database.run("SAVEPOINT job", &[]).map(drop));
+            let (succeeded, reply) = match &health {
+                Ok(()) => work(Ok(&mut Tx::new(self))),
+                Err(error) => work(Err(error.clone())),
+            };
+            replies.push(reply);
+            if !succeeded {
+                self.undo(mark);
+                health = health.and_then(|()| self.database.run("ROLLBACK TO SAVEPOINT job", &[]).map(drop));
+            }
+            health = health.and_then(|()| self.database.run("RELEASE SAVEPOINT job", &[]).map(drop));
+        }
+        let committed = self.finish(health);
+        replies.into_iter().for_each(|reply| reply(committed.clone()));
+    }
+
+    fn finish(&mut self, health: Result<(), LedgerError>) -> Result<()> {
+        let recorded = self.effects.iter().any(|effect| matches!(effect, Effect::Recorded(..)));
+        let committed = health.and_then(|()| {
+            if recorded {
+                self.database.run(
+                    "DELETE FROM outbox WHERE position <= $1",
+                    &[self.log.synced_from_ledger().into()],
+                )?;
+            }
+            self.database.run("COMMIT", &[])
+        });
+        if let Err(error) = committed {
+            let _ = self.database.run("ROLLBACK", &[]);
+            self.undo(0);
+            return Err(error);
+        }
+        for effect in self.effects.drain(..) {
+            match effect {
+                Effect::Anchored(..) => {}
+                Effect::Recorded(ledger, record) => {
+                    self.log.append_copy(&record, Copied { ledger, vault: 0 })
+                }
+                Effect::Session(token_hash, session) => self.published.set_session(token_hash, session),
+                Effect::Changed(id) => self.published.announce(id),
+            }
+        }
+        if recorded {
+            self.log.write_out();
+        }
+        Ok(())
+    }
+
+    fn undo(&mut self, mark: usize) {
+        for effect in self.effects.drain(mark..).rev() {
+            match effect {
+                Effect::Anchored(id, Some(before)) => drop(self.anchors.insert(id, before)),
+                Effect::Anchored(id, None) => drop(self.anchors.remove(&id)),
+                _ => {}
+            }
+        }
+    }
+}

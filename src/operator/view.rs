@@ -1,0 +1,184 @@
+//! The one view of a card, in words. Each surface lays it out and adds nothing.
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::base::text::inert;
+use crate::gate::{Earlier, Named, SessionCard, Summary, WaitingFor};
+
+/// Every string is one line of inert text. A surface still escapes it for its own markup.
+#[derive(Debug, Serialize)]
+pub struct CardView {
+    /// What will happen.
+    pub headline: String,
+    pub irreversible: bool,
+    /// In the order in which a person needs them.
+    pub rows: Vec<Row>,
+    /// To be folded away.
+    pub details: Vec<Row>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Row {
+    pub label: &'static str,
+    pub lines: Vec<String>,
+    pub tone: Tone,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Tone {
+    Plain,
+    Warning,
+    Danger,
+    /// The agent's own words.
+    Unverified,
+}
+
+impl CardView {
+    pub fn of(waiting: &WaitingFor) -> Self {
+        match waiting {
+            WaitingFor::Action(summary) => Self::of_action(summary),
+            WaitingFor::Session(session) => Self::of_session(session),
+            WaitingFor::Unknown(summary) => {
+                let card = Self::of_action(summary);
+                Self { headline: format!("Sent, and the outcome is unknown: {}", card.headline), ..card }
+            }
+        }
+    }
+
+    pub fn of_action(card: &Summary) -> Self {
+        use Tone::*;
+        let hidden = card.count.saturating_sub(card.targets.len());
+        let count = (card.count > 1).then(|| format!("{} in all", card.count));
+        let targets = count
+            .into_iter()
+            .chain(card.targets.iter().map(named))
+            .chain((hidden > 0).then(|| format!("… and {hidden} more")));
+        let (undo, undo_tone) =
+            if card.reversible { ("Can be undone", Plain) } else { ("Cannot be undone", Danger) };
+        let (guard, guard_tone) = match card.guard.as_str() {
+            "conditional" => ("The provider refuses it if the target has changed", Plain),
+            _ => (
+                "Read again just before sending; the provider has no check, so a last-moment change could slip through",
+                Warning,
+            ),
+        };
+        let earlier = |earlier: &Earlier| {
+            format!(
+                "The same call at {} ended as {} ({})",
+                earlier.proposed_at,
+                earlier.status.word(),
+                earlier.id
+            )
+        };
+        let mut again: Vec<_> = card.previous.iter().chain(&card.repeats).map(earlier).collect();
+        again.dedup();
+        let needs = [
+            (card.approvals > 1).then(|| format!("{} different approvers", card.approvals)),
+            card.passkey.then(|| "A passkey".to_owned()),
+        ];
+        let only_changes = |text: &str| card.changes.then(|| text.to_owned());
+        let rows = [
+            row("Target", Plain, targets),
+            row("Account", Plain, card.account.iter().chain(&card.parents).map(named)),
+            row(
+                "Changes",
+                Plain,
+                card.edits
+                    .iter()
+                    .map(|edit| format!("{}: {} → {}", edit.field, plain(&edit.before), plain(&edit.after))),
+            ),
+            row("Facts", Plain, pairs(&card.facts)),
+            row("Provider says", Plain, card.preview.iter().flat_map(pairs)),
+            row("Goes with it", Warning, card.cascade.iter().cloned()),
+            row("Undo", undo_tone, only_changes(undo)),
+            row("Guard", guard_tone, only_changes(guard)),
+            row("Again", Warning, again),
+            row(
+                "Chosen by",
+                Plain,
+                card.selection.iter().map(|rule| format!("{}, as of {}", rule.rule, rule.observed_at)),
+            ),
+            row("Safer", Plain, card.alternative.clone()),
+            row("Notes", Plain, card.notes.iter().cloned()),
+            row("Not proven", Warning, card.caveats.iter().cloned()),
+            row("Needs", Plain, needs.into_iter().flatten()),
+            row("Asked by", Plain, [card.agent.name.clone()]),
+            row("Arguments", Plain, pairs(&card.args)),
+            unverified(card.agent.reason.as_ref(), card.agent.label.as_ref()),
+        ];
+        let details = [
+            row("Operation", Plain, [card.operation.clone()]),
+            row("Request", Plain, card.request.clone()),
+            row(
+                "Version",
+                Plain,
+                card.targets.iter().filter(|_| card.count == 1).filter_map(|target| target.version.clone()),
+            ),
+            row("Session", Plain, [card.agent.session.to_string()]),
+        ];
+        Self {
+            headline: line(&card.effect),
+            irreversible: !card.reversible,
+            rows: filled(rows),
+            details: filled(details),
+        }
+    }
+
+    pub fn of_session(session: &SessionCard) -> Self {
+        let standing = session
+            .standing
+            .then(|| "Any client with this agent's token shares this standing session".to_owned());
+        let rows = [
+            row("May call", Tone::Plain, session.allow.iter().cloned()),
+            row("Until", Tone::Plain, [session.expires_at.to_string()]),
+            row("Notes", Tone::Warning, standing),
+            unverified(None, session.label.as_ref()),
+        ];
+        let details = filled([row("Session", Tone::Plain, [session.id.to_string()])]);
+        Self {
+            headline: line(&format!("Lets the agent {} open a session.", session.agent)),
+            irreversible: false,
+            rows: filled(rows),
+            details,
+        }
+    }
+}
+
+fn row(label: &'static str, tone: Tone, lines: impl IntoIterator<Item = String>) -> Row {
+    Row { label, tone, lines: lines.into_iter().map(|text| line(&text)).collect() }
+}
+
+fn filled(rows: impl IntoIterator<Item = Row>) -> Vec<Row> {
+    rows.into_iter().filter(|row| !row.lines.is_empty()).collect()
+}
+
+fn unverified(reason: Option<&String>, label: Option<&String>) -> Row {
+    let said = [reason.map(|reason| format!("“{reason}”")), label.map(|label| format!("running “{label}”"))];
+    row("Agent says", Tone::Unverified, said.into_iter().flatten())
+}
+
+/// The gate has done this already. A client does it again, since it may be talking to anyone.
+fn line(text: &str) -> String {
+    inert(text, 4_000)
+}
+
+fn named(named: &Named) -> String {
+    let id = if named.id == named.name { String::new() } else { format!(" ({})", named.id) };
+    let state = named.state.as_ref().map(|state| format!(", {state}")).unwrap_or_default();
+    format!("{} {}{id}{state}", named.kind, named.name)
+}
+
+fn pairs(value: &Value) -> Vec<String> {
+    match value {
+        Value::Object(fields) => {
+            fields.iter().map(|(key, value)| format!("{key}: {}", plain(value))).collect()
+        }
+        other => vec![plain(other)],
+    }
+}
+
+fn plain(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}

@@ -1,0 +1,309 @@
+//! Actions: what an agent may propose, and what approval each needs.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::change::Change;
+use super::cursor::{Cursor, Fields};
+use super::expr::{EvalError, Expr};
+use super::grammar;
+use super::names::Names;
+use super::params::{Signature, TargetArgs};
+use super::parts::Parts;
+use super::read::{Paging, Read};
+use super::request::Defaults;
+use super::resource::{Resource, Resources};
+use super::scope::{Scope, Var};
+use super::template::Template;
+
+const CARD_LIFE: Duration = Duration::from_secs(10 * 60);
+const LONGEST_CARD_LIFE: Duration = Duration::from_secs(12 * 60 * 60);
+
+#[derive(Debug)]
+pub struct Action {
+    /// `service.action`.
+    pub name: String,
+    pub description: String,
+    pub signature: Signature,
+    pub approval: Approval,
+    pub result: Option<Template>,
+    pub kind: Kind,
+}
+
+#[derive(Debug)]
+pub enum Kind {
+    Read(Box<Read>),
+    Get(Get),
+    Select(Box<Select>),
+    Change(Box<Change>),
+}
+
+#[derive(Debug)]
+pub struct Get {
+    pub resource: Arc<Resource>,
+    pub args: TargetArgs,
+    pub reads: Vec<(String, Read)>,
+}
+
+#[derive(Debug)]
+pub struct Select {
+    pub resource: Arc<Resource>,
+    pub filter: Expr,
+    pub narrow: Parts,
+}
+
+#[derive(Debug)]
+pub struct Approval {
+    rule: Rule,
+    /// The least that an expression can ask for.
+    floor: Mode,
+    /// How many different people must approve, when people must.
+    pub people: usize,
+    pub passkey: bool,
+    pub expires_in: Duration,
+}
+
+#[derive(Debug)]
+enum Rule {
+    Fixed(Mode),
+    Computed(Expr),
+}
+
+/// Who must say yes. A greater mode is a stricter one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    None,
+    Caller,
+    Person,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Budget {
+    pub targets: usize,
+    pub per: Duration,
+}
+
+/// What loading any action of a service needs.
+pub(super) struct Context<'a> {
+    pub service: &'a str,
+    pub names: &'a Names,
+    pub defaults: &'a Arc<Defaults>,
+    pub resources: Resources<'a>,
+    pub read_approval: Mode,
+}
+
+impl Action {
+    pub(super) fn load<'a>(name: &str, at: &Cursor<'a>, context: &mut Context<'a>) -> Option<Self> {
+        let kinds = [
+            ("target", &grammar::CHANGE),
+            ("read", &grammar::READ_ACTION),
+            ("get", &grammar::GET_ACTION),
+            ("select", &grammar::SELECT_ACTION),
+        ];
+        let entries = at.entries()?;
+        let Some((key, section)) =
+            kinds.into_iter().find(|(key, _)| entries.iter().any(|(name, _)| name == key))
+        else {
+            return at.error("an action must state one of `read`, `get`, `select` or `target`");
+        };
+        let fields = at.fields(section)?;
+        let subject = fields.get(key)?;
+        let description = fields.text("description").unwrap_or_default();
+        let mut signature = Signature::default();
+        let resource = if key == "read" { None } else { Some(context.resources.named(&subject)?) };
+        let target_args = target_args(&fields);
+        if let Some(resource) = &resource {
+            signature.add_parents(resource, &subject);
+            if key != "select" {
+                signature.add_target(resource, &target_args, key == "target", &subject);
+            }
+        }
+        if let Some(params) = fields.get("params") {
+            signature.add_params(&params);
+        }
+        let owned = |names: &mut dyn Iterator<Item = &str>| names.map(str::to_owned).collect();
+        let called = context
+            .names
+            .with(&[Var::Now])
+            .with_args(owned(&mut signature.names()), owned(&mut signature.sensitive()));
+        let placed =
+            called.with_ancestors(resource.as_ref().map_or(0, |resource| resource.lineage().len() - 1));
+        let resolved = placed.with(&[Var::Target, Var::It]);
+
+        let (kind, deciding, answering) = match (key, resource) {
+            ("target", Some(resource)) => {
+                let (reads, names) =
+                    Read::load_named(fields.get("reads"), &resolved.with(&[Var::Count]), context.defaults);
+                let change = Change::load(&fields, &names, context.defaults, resource, target_args, reads);
+                (change.map(|change| Kind::Change(Box::new(change))), names.clone(), names.with_response())
+            }
+            ("get", Some(resource)) => {
+                let (reads, names) = Read::load_named(fields.get("reads"), &resolved, context.defaults);
+                (
+                    reads.map(|reads| Kind::Get(Get { resource, args: target_args, reads })),
+                    resolved,
+                    names.with_response(),
+                )
+            }
+            (_, Some(resource)) => {
+                let select = Select::load(&fields, &placed, resource);
+                (select.map(|select| Kind::Select(Box::new(select))), called, placed.with(&[Var::It]))
+            }
+            (_, None) => {
+                let read = subject
+                    .fields(&grammar::READ)
+                    .and_then(|read| Read::load(&read, &called, context.defaults));
+                let paged = read.as_ref().is_none_or(|read| read.paging.is_some());
+                if fields.get("result").is_none() {
+                    at.warn("this read has no `result`, so the agent gets nothing from it");
+                }
+                let answering = called.with_response().with(if paged { &[Var::Items] } else { &[] });
+                (read.map(|read| Kind::Read(Box::new(read))), called, answering)
+            }
+        };
+        let default = if key == "target" { Mode::Person } else { context.read_approval };
+        let approval = Approval::load(&fields, &deciding.public("an approval"), default, kind.as_ref());
+        let result = fields.get("result").and_then(|at| at.template(&answering));
+        Some(Self {
+            name: format!("{}.{name}", context.service),
+            description,
+            signature,
+            approval: approval?,
+            result,
+            kind: kind?,
+        })
+    }
+
+    /// Its name as an MCP tool.
+    pub fn tool_name(&self) -> String {
+        tool_name(&self.name)
+    }
+
+    pub fn change(&self) -> Option<&Change> {
+        match &self.kind {
+            Kind::Change(change) => Some(change),
+            _ => None,
+        }
+    }
+}
+
+pub(super) fn tool_name(operation: &str) -> String {
+    operation.replace('.', "__").replace('-', "_")
+}
+
+fn target_args(fields: &Fields<'_>) -> TargetArgs {
+    let rename = fields.get("rename");
+    if fields.get("bulk").is_some() {
+        rename.and_then(|at| {
+            at.key_error::<()>("a bulk change takes `ids`, `names` or `selection`, which cannot be renamed")
+        });
+        return TargetArgs::Many;
+    }
+    let rename = rename.and_then(|at| at.fields(&grammar::RENAME));
+    let called = |key: &str| {
+        rename
+            .as_ref()
+            .and_then(|rename| rename.get(key))
+            .and_then(|at| at.argument_name(at.text()?))
+            .unwrap_or(key.to_owned())
+    };
+    TargetArgs::One { id: called("id"), name: called("name") }
+}
+
+impl Select {
+    fn load(fields: &Fields<'_>, names: &Names, resource: Arc<Resource>) -> Option<Self> {
+        let filter =
+            fields.need("where").and_then(|at| at.expr(&names.with(&[Var::It]).public("a selection's rule")));
+        let Some(list) = &resource.list else {
+            return fields
+                .get("select")?
+                .error(format!("`{}` needs a `list` to be selected from", resource.kind));
+        };
+        let narrow = fields.get("narrow").map_or(Some(Parts::default()), |at| {
+            let parts = Parts::load(&at.fields(&grammar::PARTS)?, &names.public("a selection's rule"))?;
+            parts.fits(list.request.encoding(), &at).map(|()| parts)
+        });
+        Some(Self { filter: filter?, narrow: narrow?, resource })
+    }
+
+    pub fn list(&self) -> (&Read, &Paging) {
+        self.resource.listing().expect("a select does not load without a list")
+    }
+
+    /// The arguments that the rule depends on.
+    pub fn rule_args(&self) -> std::collections::BTreeSet<String> {
+        &self.filter.uses.args | &self.narrow.uses().args
+    }
+}
+
+impl Approval {
+    fn load(fields: &Fields<'_>, names: &Names, default: Mode, kind: Option<&Kind>) -> Option<Self> {
+        let people = fields.get("approvals").and_then(|at| at.integer(1..=10)).unwrap_or(1) as usize;
+        let passkey = fields.flag("passkey").unwrap_or(false);
+        let expires_in =
+            fields.get("expires_in").and_then(|at| at.duration(LONGEST_CARD_LIFE)).unwrap_or(CARD_LIFE);
+        let change = kind.and_then(|kind| if let Kind::Change(change) = kind { Some(change) } else { None });
+        // Nothing stands between such a change and the wrong target but the person who reads its card.
+        let bare = change.is_some_and(|change| !change.reversible && !change.guard.enforced);
+        let at = fields.get("approval").unwrap_or(fields.at);
+        let rule = match fields.get("approval") {
+            None => Rule::Fixed(default),
+            Some(at) if at.text()?.contains("${") => Rule::Computed(at.expr(names)?),
+            Some(at) => Rule::Fixed(at.mode()?),
+        };
+        let may_be = |mode: Mode| match &rule {
+            Rule::Fixed(fixed) => *fixed == mode,
+            Rule::Computed(expr) => ['"', '\'']
+                .iter()
+                .any(|quote| expr.source().contains(&format!("{quote}{}{quote}", mode.word()))),
+        };
+        if matches!(rule, Rule::Fixed(Mode::None | Mode::Caller)) && (people > 1 || passkey) {
+            return at.error("`approvals` and `passkey` need `approval: person`");
+        } else if bare && may_be(Mode::None) {
+            return at.error("an irreversible change with no guard cannot have `approval: none`; use `person`, or give it a guard");
+        } else if bare && may_be(Mode::Caller) {
+            at.warn("this change is irreversible and has no guard, and the agent confirms it by itself; prefer `approval: person`");
+        } else if change.is_some() && may_be(Mode::None) {
+            at.warn("this change runs unattended, with nobody asked");
+        }
+        Some(Self { rule, floor: if bare { Mode::Caller } else { Mode::None }, people, passkey, expires_in })
+    }
+
+    /// `None` if it depends on the call.
+    pub fn fixed(&self) -> Option<Mode> {
+        match self.rule {
+            Rule::Fixed(mode) => Some(mode),
+            Rule::Computed(_) => None,
+        }
+    }
+
+    pub fn mode(&self, scope: &Scope) -> Result<Mode, EvalError> {
+        match &self.rule {
+            Rule::Fixed(mode) => Ok(*mode),
+            Rule::Computed(expr) => match Mode::deserialize(&*expr.value(scope)?) {
+                Ok(mode) if mode >= self.floor => Ok(mode),
+                Ok(_) => Err(expr.error("it gave `none` for an irreversible change with no guard")),
+                Err(_) => Err(expr.error("it did not give `person`, `caller` or `none`")),
+            },
+        }
+    }
+}
+
+impl Mode {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Caller => "caller",
+            Self::Person => "person",
+        }
+    }
+}
+
+impl Cursor<'_> {
+    pub(super) fn mode(&self) -> Option<Mode> {
+        self.word(&[Mode::Person, Mode::Caller, Mode::None].map(|mode| (mode.word(), mode)))
+    }
+}

@@ -1,0 +1,282 @@
+//! A request as a policy describes it, and as it is once every value is filled in.
+
+use std::sync::Arc;
+
+use http::Method;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::cursor::{Cursor, Fields};
+use super::expr::{EvalError, Expr};
+use super::names::{Names, Uses};
+use super::origin::Url;
+use super::parts::Parts;
+use super::path::{self, Path};
+use super::response::{Response, Rule, Verdict};
+use super::scope::{Data, Scope, Var};
+
+/// What all of a service's requests share.
+#[derive(Debug)]
+pub(super) struct Defaults {
+    pub base_url: Url,
+    pub settings: Arc<Data>,
+    pub parts: Parts,
+    pub format: Format,
+    pub rules: Vec<Rule>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Read,
+    Change,
+}
+
+#[derive(Debug)]
+pub struct RequestTemplate {
+    defaults: Arc<Defaults>,
+    purpose: Purpose,
+    method: Method,
+    address: Address,
+    parts: Parts,
+    graphql: Option<String>,
+    format: Format,
+    rules: Vec<Rule>,
+}
+
+#[derive(Debug)]
+enum Address {
+    Path(Path),
+    /// From a provider's answer.
+    Link(Expr),
+}
+
+/// A complete request, less the origin and the credential, which only `upstream` adds.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Request {
+    pub method: String,
+    /// Percent-encoded. After a provider's link it may carry that link's own query.
+    pub path: String,
+    pub query: Vec<(String, String)>,
+    /// Names are lower case.
+    pub headers: Vec<(String, String)>,
+    pub body: Option<Body>,
+    /// What the answer is expected in.
+    pub format: Format,
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Body {
+    pub encoding: Encoding,
+    pub value: Value,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Encoding {
+    Json,
+    Form,
+    Xml,
+    Graphql,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    Json,
+    Xml,
+    Text,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum BuildError {
+    #[error("`{0}` would make an empty, `.` or `..` path segment")]
+    Segment(String),
+    #[error("the value for `{0}` is not plain text")]
+    NotText(String),
+    #[error("the provider's link leaves the service's origin")]
+    ForeignLink,
+    #[error(transparent)]
+    Eval(#[from] EvalError),
+}
+
+impl RequestTemplate {
+    pub(super) fn load(
+        fields: &Fields<'_>,
+        names: &Names,
+        defaults: &Arc<Defaults>,
+        purpose: Purpose,
+    ) -> Option<Self> {
+        let graphql = fields.get("graphql").map(|at| at.graphql(purpose));
+        let method = match (fields.get("method"), purpose) {
+            (None, _) if graphql.is_some() => Some(Method::POST),
+            (None, Purpose::Read) => Some(Method::GET),
+            _ => fields.need("method").and_then(|at| at.method(purpose)),
+        };
+        let address = match (fields.get("url"), fields.get("path")) {
+            (Some(url), None) => url.link(names).map(Address::Link),
+            (Some(url), Some(_)) => url.key_error("give `url` or `path`, not both"),
+            (None, _) => fields.need("path").and_then(|at| Path::load(&at, names)).map(Address::Path),
+        };
+        let format = fields.get("format").and_then(|at| at.format()).unwrap_or(defaults.format);
+        let rules = fields.get("responses").and_then(|at| at.rules(names)).unwrap_or_default();
+        let parts = Parts::load(fields, names)?;
+        let own = parts
+            .body
+            .as_ref()
+            .map(|(encoding, _)| *encoding)
+            .filter(|encoding| *encoding != Encoding::Graphql);
+        parts.fits(graphql.as_ref().map(|_| Encoding::Graphql).or(own), &fields.at)?;
+        let graphql = graphql.map_or(Some(None), |document| document.map(Some))?;
+        Some(Self {
+            defaults: defaults.clone(),
+            purpose,
+            method: method?,
+            address: address?,
+            parts,
+            graphql,
+            format,
+            rules,
+        })
+    }
+
+    pub fn render(&self, scope: &Scope) -> Result<Request, BuildError> {
+        let mut request = Request {
+            method: self.method.to_string(),
+            path: self.defaults.base_url.path_and_query.trim_end_matches('/').to_owned(),
+            query: Vec::new(),
+            headers: Vec::new(),
+            body: self
+                .graphql
+                .as_ref()
+                .map(|query| Body { encoding: Encoding::Graphql, value: json!({ "query": query }) }),
+            format: self.format,
+        };
+        self.defaults.parts.apply(scope, &mut request)?;
+        self.parts.apply(scope, &mut request)?;
+        match &self.address {
+            Address::Path(path) => path.render(scope, &mut request.path)?,
+            Address::Link(link) => self.follow(&link.key(scope)?, &mut request)?,
+        }
+        Ok(request)
+    }
+
+    /// Points `request` at a link that the provider gave, if it stays on the service's origin.
+    pub fn follow(&self, link: &str, request: &mut Request) -> Result<(), BuildError> {
+        let origin = &self.defaults.base_url.origin;
+        let absolute = match link.as_bytes() {
+            [b'/', b'/' | b'\\', ..] => return Err(BuildError::ForeignLink),
+            [b'/', ..] => format!("{origin}{link}"),
+            [b'?', ..] => format!("{origin}{}{link}", request.bare_path()),
+            _ => link.to_owned(),
+        };
+        let url =
+            absolute.parse().ok().filter(|url: &Url| url.origin == *origin).ok_or(BuildError::ForeignLink)?;
+        request.path = url.path_and_query;
+        request.query.clear();
+        if request.bare_path().split('/').any(path::is_dots) { Err(BuildError::ForeignLink) } else { Ok(()) }
+    }
+
+    /// The first of the request's rules that holds, then of the service's, then HTTP's own meaning.
+    pub fn judge(&self, response: &Arc<Response>) -> Result<Verdict, EvalError> {
+        for rule in self.rules.iter().chain(&self.defaults.rules) {
+            let scope = Scope::default()
+                .with(Var::Settings, self.defaults.settings.clone())
+                .with_response(response.clone());
+            if rule.when.holds(&scope)? {
+                return Ok(rule.then);
+            }
+        }
+        let graphql_errors = || response.body_data().is_none_or(|body| body.json["errors"].get(0).is_some());
+        Ok(match (response.status.as_u16(), self.purpose) {
+            // A mutation can fail after it has done something.
+            (200..300, Purpose::Change) if self.graphql.is_some() && graphql_errors() => Verdict::Lost,
+            (200..300, Purpose::Read) if self.graphql.is_some() && graphql_errors() => Verdict::Refused,
+            (200..300, _) => Verdict::Accepted,
+            (429, _) => Verdict::Throttled,
+            (404 | 410, Purpose::Read) if self.graphql.is_none() => Verdict::Gone,
+            (412, Purpose::Change) => Verdict::Stale,
+            (400..500, _) | (300..400, Purpose::Read) => Verdict::Refused,
+            _ => Verdict::Lost,
+        })
+    }
+
+    pub(super) fn encoding(&self) -> Option<Encoding> {
+        self.graphql.as_ref().map(|_| Encoding::Graphql).or(self
+            .parts
+            .body
+            .as_ref()
+            .map(|(encoding, _)| *encoding))
+    }
+
+    pub fn uses(&self) -> Uses {
+        let mut uses = self.parts.uses();
+        match &self.address {
+            Address::Path(path) => uses.add(&path.uses()),
+            Address::Link(link) => uses.add(&link.uses),
+        }
+        uses
+    }
+}
+
+impl Request {
+    /// The path and query, as they go on the wire.
+    pub fn target(&self) -> String {
+        let mut target = self.path.clone();
+        for (n, (key, value)) in self.query.iter().enumerate() {
+            target.push(if n == 0 && !self.path.contains('?') { '?' } else { '&' });
+            target.extend(path::encode(key).chain(["="]).chain(path::encode(value)));
+        }
+        target
+    }
+
+    /// Without any query, which may hold a sensitive argument.
+    pub fn bare_path(&self) -> &str {
+        self.path.split('?').next().unwrap_or_default()
+    }
+
+    pub fn set_header(&mut self, name: &str, value: String) {
+        self.headers.retain(|(existing, _)| existing != name);
+        self.headers.push((name.to_owned(), value));
+    }
+}
+
+impl std::fmt::Debug for Request {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {}", self.method, self.bare_path())
+    }
+}
+
+impl Cursor<'_> {
+    fn method(&self, purpose: Purpose) -> Option<Method> {
+        match (self.text()?, purpose) {
+            (name @ ("GET" | "HEAD" | "POST"), _) | (name @ ("PUT" | "PATCH" | "DELETE"), Purpose::Change) => name.parse().ok(),
+            ("PUT" | "PATCH" | "DELETE", Purpose::Read) => self.error("a read may not change anything; describe a change with `target`"),
+            _ => self.error("expected GET, HEAD, POST, PUT, PATCH or DELETE, in capitals; an agent never supplies the method"),
+        }
+    }
+
+    fn graphql(&self, purpose: Purpose) -> Option<String> {
+        let document = self.text()?;
+        if document.contains("${") {
+            return self.error_at("${", "a GraphQL document is fixed; pass values through `variables`");
+        }
+        let first = document.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with('#'));
+        if purpose == Purpose::Read && first.is_some_and(|line| line.starts_with("mutation")) {
+            return self.error("a read may not be a mutation; describe a change with `target`");
+        }
+        Some(document.to_owned())
+    }
+
+    pub(super) fn link(&self, names: &Names) -> Option<Expr> {
+        match self.expr(names)? {
+            link if link.uses.agent_input() => {
+                self.error("an agent never supplies an address; take it from the provider's answer")
+            }
+            link => Some(link),
+        }
+    }
+
+    pub(super) fn format(&self) -> Option<Format> {
+        self.word(&[("json", Format::Json), ("xml", Format::Xml), ("text", Format::Text)])
+    }
+}

@@ -1,0 +1,306 @@
+//! Resources: how to find a thing and prove what it is and whose it is.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::cursor::{Cursor, Fields};
+use super::expr::Expr;
+use super::grammar;
+use super::names::Names;
+use super::params::is_identifier;
+use super::read::{Paging, Read};
+use super::request::{Defaults, Purpose, RequestTemplate};
+use super::scope::Var;
+use super::template::{Template, Text, scalar_text};
+use crate::base::text::suggest;
+
+const DEEPEST: usize = 8;
+
+#[derive(Debug)]
+pub struct Resource {
+    /// Its name in the policy, which cards show as the `type`.
+    pub kind: String,
+    pub parent: Option<Parent>,
+    pub allow: Allow,
+    /// The key that its `read` takes.
+    pub address: Key,
+    pub read: Option<RequestTemplate>,
+    /// The object within the read's answer, if it is not the body.
+    pub shape: Option<Template>,
+    pub list: Option<Read>,
+    pub reads: Vec<(String, Read)>,
+    pub is: Check,
+    /// `None` where the provider has no immutable id, so that the name must serve.
+    pub id: Option<Expr>,
+    pub name: Option<Expr>,
+    pub version: Option<Expr>,
+    pub state: Option<Text>,
+    pub ignore_case: bool,
+}
+
+#[derive(Debug)]
+pub struct Parent {
+    pub resource: Arc<Resource>,
+    pub arg: String,
+    pub by: Key,
+    pub proof: Check,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Key {
+    Id,
+    Name,
+}
+
+#[derive(Debug)]
+pub enum Allow {
+    Any,
+    Addresses(Vec<String>),
+    When(Expr),
+}
+
+/// How a type or a parent is established.
+#[derive(Debug)]
+pub enum Check {
+    Proven(Expr),
+    /// Only by the `path` that was read, or by the `credential`. The card says so.
+    Implied(&'static str),
+}
+
+impl Key {
+    pub fn word(self) -> &'static str {
+        self.var().name()
+    }
+
+    pub fn var(self) -> Var {
+        match self {
+            Self::Id => Var::Id,
+            Self::Name => Var::Name,
+        }
+    }
+}
+
+impl Resource {
+    /// From the topmost resource down to this one.
+    pub fn lineage(self: &Arc<Self>) -> Vec<&Arc<Self>> {
+        let upwards = std::iter::successors(Some(self), |resource| {
+            resource.parent.as_ref().map(|parent| &parent.resource)
+        });
+        let mut lineage: Vec<_> = upwards.collect();
+        lineage.reverse();
+        lineage
+    }
+
+    /// Whether two ids, or two names, are the same to the provider.
+    pub fn same(&self, key: Key, a: &str, b: &str) -> bool {
+        self.fold(key, a) == self.fold(key, b)
+    }
+
+    pub fn fold<'t>(&self, key: Key, text: &'t str) -> std::borrow::Cow<'t, str> {
+        // ASCII only: under Unicode's rules the Kelvin sign would pass an allowlist as `k`.
+        if self.ignore_case && (key == Key::Name || self.id.is_none()) {
+            text.to_ascii_lowercase().into()
+        } else {
+            text.into()
+        }
+    }
+
+    pub fn listing(&self) -> Option<(&Read, &Paging)> {
+        self.list.as_ref().and_then(|list| Some((list, list.paging.as_ref()?)))
+    }
+
+    pub fn can_find_by(&self, key: Key) -> bool {
+        key == self.address || self.list.is_some()
+    }
+}
+
+/// Loads resources on demand, parents first.
+pub(super) struct Resources<'a> {
+    names: &'a Names,
+    defaults: &'a Arc<Defaults>,
+    written: Vec<(&'a str, Cursor<'a>)>,
+    loaded: BTreeMap<&'a str, Option<Arc<Resource>>>,
+    loading: Vec<&'a str>,
+}
+
+impl<'a> Resources<'a> {
+    pub fn load(at: Option<Cursor<'a>>, names: &'a Names, defaults: &'a Arc<Defaults>) -> Self {
+        let written = at.and_then(|at| at.entries()).unwrap_or_default();
+        let mut resources =
+            Self { names, defaults, written: written.clone(), loaded: BTreeMap::new(), loading: Vec::new() };
+        for (kind, at) in written {
+            resources.get(kind, &at);
+        }
+        resources
+    }
+
+    /// The resource that the value at `at` names.
+    pub fn named(&mut self, at: &Cursor<'a>) -> Option<Arc<Resource>> {
+        self.get(at.text()?, at)
+    }
+
+    fn get(&mut self, kind: &'a str, from: &Cursor<'a>) -> Option<Arc<Resource>> {
+        if let Some(loaded) = self.loaded.get(kind) {
+            return loaded.clone();
+        }
+        let Some((_, at)) = self.written.iter().find(|(name, _)| *name == kind).copied() else {
+            return from.error(format!(
+                "unknown resource `{kind}`; {}",
+                suggest(kind, self.written.iter().map(|(name, _)| name))
+            ));
+        };
+        if self.loading.contains(&kind) || self.loading.len() >= DEEPEST {
+            return from
+                .error(format!("parents must lead to a resource that has none, in at most {DEEPEST} steps"));
+        }
+        self.loading.push(kind);
+        let resource =
+            at.fields(&grammar::RESOURCE).and_then(|fields| self.resource(kind, &fields)).map(Arc::new);
+        self.loading.pop();
+        self.loaded.insert(kind, resource.clone());
+        resource
+    }
+
+    fn resource(&mut self, kind: &str, fields: &Fields<'a>) -> Option<Resource> {
+        if !is_identifier(&kind.replace('-', "_")) {
+            fields.at.key_error::<()>("name a resource with letters, digits, `_` and `-`");
+        }
+        let parent_fields = fields.get("parent").and_then(|at| at.fields(&grammar::PARENT));
+        let parent_resource = parent_fields.as_ref().and_then(|parent| self.named(&parent.need("resource")?));
+        // If the parent is broken, assume enough ancestors to check the rest.
+        let ancestors = fields
+            .get("parent")
+            .map_or(0, |_| parent_resource.as_ref().map_or(DEEPEST, |parent| parent.lineage().len()));
+        let base = self.names.with_ancestors(ancestors);
+
+        let addressed = base.with(&[Var::Id, Var::Name]);
+        let read_fields = fields.get("read").and_then(|at| at.fields(&grammar::OBJECT_READ));
+        let read = read_fields
+            .as_ref()
+            .and_then(|read| RequestTemplate::load(read, &addressed, self.defaults, Purpose::Read));
+        let shape =
+            read_fields.as_ref().and_then(|read| read.get("it")?.template(&addressed.with_response()));
+        let list = fields.get("list").and_then(|at| {
+            let list = at.fields(&grammar::READ)?;
+            list.need("items");
+            Read::load(&list, &base, self.defaults)
+        });
+
+        let object = base.with_response().with(&[Var::It]);
+        let (reads, checking) = Read::load_named(fields.get("reads"), &object, self.defaults);
+        let is = fields.need("is").and_then(|at| at.check(&checking));
+        let id = fields
+            .need("id")
+            .and_then(|at| if at.is("none") { Some(None) } else { at.expr(&object).map(Some) });
+        let name = if matches!(id, Some(None)) { fields.need("name") } else { fields.get("name") }
+            .and_then(|at| at.expr(&object));
+        let version = fields.get("version").and_then(|at| at.expr(&object));
+        let state = fields.get("state").and_then(|at| at.text_template(&object));
+        let allow = if ancestors == 0 { fields.need("allow") } else { fields.get("allow") }
+            .map_or(Some(Allow::Any), |at| at.allow(&checking.with(&[Var::Id, Var::Name]), ancestors));
+        let parent = parent_fields.and_then(|parent| load_parent(&parent, parent_resource, &checking));
+        let ignore_case = fields.flag("ignore_case").unwrap_or(false);
+        let address = address(fields, read.as_ref(), matches!(id, Some(None)));
+
+        let complete = |key, loaded: bool| fields.get(key).is_some() == loaded;
+        if !(complete("parent", parent.is_some())
+            && complete("read", read.is_some())
+            && complete("list", list.is_some()))
+        {
+            return None;
+        }
+        Some(Resource {
+            kind: kind.to_owned(),
+            parent,
+            allow: allow?,
+            address: address?,
+            read,
+            shape,
+            list,
+            reads: reads?,
+            is: is?,
+            id: id?,
+            name,
+            version,
+            state,
+            ignore_case,
+        })
+    }
+}
+
+fn address(fields: &Fields<'_>, read: Option<&RequestTemplate>, name_only: bool) -> Option<Key> {
+    let Some(at) = fields.get("read").or(fields.get("list")) else {
+        return fields.at.error("a resource must state `read`, `list` or both, or it cannot be found");
+    };
+    let uses = read.map(RequestTemplate::uses).unwrap_or_default();
+    match (uses.has(Var::Id), uses.has(Var::Name)) {
+        (true, true) => at.error("a resource is addressed by `id` or by `name`, not by both"),
+        (true, false) if name_only => at.error("with `id: none`, address the resource by `name`"),
+        (false, true) if fields.get("name").is_none() => fields.need("name").and(None),
+        (_, by_name) => Some(if by_name || name_only { Key::Name } else { Key::Id }),
+    }
+}
+
+fn load_parent(fields: &Fields<'_>, resource: Option<Arc<Resource>>, names: &Names) -> Option<Parent> {
+    let arg = fields.need("arg").and_then(|at| at.argument_name(at.text()?));
+    let proof = fields.need("proof").and_then(|at| {
+        let proof = at.check(names)?;
+        match &proof {
+            Check::Implied(by) => at.warn(format!("only the {by} ties this to its parent, and cards will say so; use a field if the provider has one")),
+            Check::Proven(expr) if !expr.uses.has(Var::Parent) => at.warn("this proof never looks at `parent`, so it proves nothing about it"),
+            Check::Proven(_) => {}
+        }
+        Some(proof)
+    });
+    let resource = resource?;
+    let by = match fields.get("by") {
+        None => resource.address,
+        Some(at) => match at.word(&[("id", Key::Id), ("name", Key::Name)])? {
+            key if resource.can_find_by(key) => key,
+            key => {
+                return at.error(format!("`{}` needs a `list` to be found by {}", resource.kind, key.word()));
+            }
+        },
+    };
+    Some(Parent { resource, arg: arg?, by, proof: proof? })
+}
+
+impl Cursor<'_> {
+    fn check(&self, names: &Names) -> Option<Check> {
+        match self.text()? {
+            "path" => Some(Check::Implied("path")),
+            "credential" => Some(Check::Implied("credential")),
+            text if text.contains("${") => self.expr(names).map(Check::Proven),
+            _ => self.error("expected an expression written as `${…}`, or `path` or `credential`"),
+        }
+    }
+
+    fn allow(&self, names: &Names, ancestors: usize) -> Option<Allow> {
+        if self.is("any") {
+            if ancestors == 0 {
+                self.warn("`allow: any` opens every account that the credential reaches; list the ones that are meant");
+            }
+            return Some(Allow::Any);
+        }
+        if self.is_list() {
+            return self.each(|item| item.constant_text(names)).map(Allow::Addresses);
+        }
+        if !self.text()?.contains("${") {
+            return self.error("expected a list such as `[a, b]`, an expression or `any`");
+        }
+        let expr = self.expr(names)?;
+        if expr.uses.vars.iter().any(|var| *var != Var::Settings) {
+            return Some(Allow::When(expr));
+        }
+        let address = |value: &Value| scalar_text(value).map(String::from);
+        let addresses =
+            self.constant(names)?.as_array().and_then(|items| items.iter().map(address).collect());
+        addresses
+            .map(Allow::Addresses)
+            .or_else(|| self.error("this must give a list of addresses, such as `[a, b]`"))
+    }
+}

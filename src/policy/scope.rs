@@ -1,0 +1,120 @@
+//! The variables that an expression can see when it runs.
+
+use std::sync::{Arc, OnceLock};
+
+use cel::common::value::{CowVal, Val};
+use cel::context::VariableResolver;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::functions;
+use super::response::Response;
+
+macro_rules! variables {
+    ($($var:ident $name:literal),+) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum Var { $($var),+ }
+
+        impl Var {
+            const ALL: &[Self] = &[$(Self::$var),+];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$var => $name),+ }
+            }
+
+            pub fn named(name: &str) -> Option<Self> {
+                match name { $($name => Some(Self::$var),)+ _ => None }
+            }
+        }
+    };
+}
+
+variables! {
+    Settings "settings", Args "args", Now "now", Id "id", Name "name", It "it", Target "target", Parent "parent",
+    Reads "reads", Count "count", Status "status", Headers "headers", Body "body", Page "page", Items "items",
+    Token "token", Answer "answer", IdempotencyKey "idempotency_key", Secret "secret"
+}
+
+/// A JSON value, converted for the expression engine at most once and only if it needs to be.
+#[derive(Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Data {
+    pub json: Value,
+    #[serde(skip)]
+    converted: OnceLock<Box<dyn Val>>,
+}
+
+impl Data {
+    pub fn new<J: Into<Value>>(json: J) -> Arc<Self> {
+        Arc::new(Self { json: json.into(), converted: OnceLock::new() })
+    }
+}
+
+impl std::fmt::Debug for Data {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        // It may be a sensitive argument or a secret.
+        f.write_str("Data(..)")
+    }
+}
+
+/// Cheap to clone. A variable that is not set makes any expression that reads it fail.
+#[derive(Clone, Default)]
+pub struct Scope {
+    values: [Option<Arc<Data>>; Var::ALL.len()],
+    response: Option<Arc<Response>>,
+    now: Option<Timestamp>,
+}
+
+impl Scope {
+    #[must_use]
+    pub fn with(mut self, var: Var, data: Arc<Data>) -> Self {
+        self.values[var as usize] = Some(data);
+        self
+    }
+
+    #[must_use]
+    pub fn with_json(self, var: Var, json: impl Into<Value>) -> Self {
+        self.with(var, Data::new(json))
+    }
+
+    /// Sets `status`, `headers` and `body`.
+    #[must_use]
+    pub fn with_response(mut self, response: Arc<Response>) -> Self {
+        self.response = Some(response);
+        self
+    }
+
+    #[must_use]
+    pub fn at(mut self, now: Timestamp) -> Self {
+        self.now = Some(now);
+        self
+    }
+
+    pub fn get(&self, var: Var) -> Option<&Arc<Data>> {
+        match (var, &self.response) {
+            (Var::Status, Some(response)) => Some(response.status_data()),
+            (Var::Headers, Some(response)) => Some(response.headers_data()),
+            (Var::Body, Some(response)) => response.body_data(),
+            _ => self.values[var as usize].as_ref(),
+        }
+    }
+
+    pub fn response(&self) -> Option<&Arc<Response>> {
+        self.response.as_ref()
+    }
+}
+
+impl VariableResolver for Scope {
+    fn resolve<'b>(&'b self, name: &str) -> Option<CowVal<'b, 'b>> {
+        match Var::named(name)? {
+            Var::Now => functions::timestamp(self.now?).map(|now| CowVal::Owned(now)),
+            var => {
+                let data = self.get(var)?;
+                Some(CowVal::Borrowed(
+                    data.converted.get_or_init(|| functions::from_json(&data.json)).as_ref(),
+                ))
+            }
+        }
+    }
+}

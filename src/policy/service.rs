@@ -1,0 +1,222 @@
+//! One policy file: a service, its resources and its actions.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ifmatch_vault::{Digest, StoredPolicy};
+use serde_json::json;
+
+use super::action::{self, Action, Context, Mode};
+use super::auth::{Auth, Scheme};
+use super::cursor::{Cursor, Fields, File, all};
+use super::expr::Expr;
+use super::names::Names;
+use super::origin::{Origin, Url};
+use super::parts::Parts;
+use super::problem::{Problem, Report, Severity};
+use super::request::{Defaults, Format};
+use super::resource::Resources;
+use super::response::Response;
+use super::scope::{Data, Scope, Var};
+use super::{grammar, yaml};
+use crate::base::to_json;
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(10 * 60);
+const LONGEST_TOOL_NAME: usize = 50;
+
+/// A policy's text, the certificates that its `ca_file` held, and the name to report it by.
+#[derive(Clone, Debug)]
+pub struct Source {
+    pub file: String,
+    pub policy: StoredPolicy,
+}
+
+#[derive(Debug)]
+pub struct Service {
+    pub name: String,
+    pub description: String,
+    pub base_url: Url,
+    /// As written; whoever read the file put its contents in the [`Source`].
+    pub ca_file: Option<String>,
+    pub auth: Auth,
+    pub timeout: Duration,
+    pub actions: Vec<Arc<Action>>,
+    pub source: Source,
+    /// Of the text and the certificates. A card binds it.
+    pub digest: Digest,
+    pub warnings: Report,
+    settings: Arc<Data>,
+    request_id: Option<RequestId>,
+    retry_after: Option<Expr>,
+}
+
+#[derive(Debug)]
+enum RequestId {
+    Header(String),
+    Expr(Expr),
+}
+
+impl Service {
+    pub fn load(source: Source) -> Result<Self, Report> {
+        let text = source.policy.text.trim_start_matches('\u{feff}');
+        let file = File::new(&source.file, text);
+        let root = yaml::parse(text)
+            .inspect_err(|error| file.report(error.at..error.at + 1, Severity::Error, &error.message));
+        let service = root
+            .as_ref()
+            .ok()
+            .and_then(|root| Self::read(&Cursor::root(&file, root).fields(&grammar::SERVICE)?, &source));
+        match (service, file.finish()) {
+            (_, report) if report.has_errors() => Err(report),
+            (Some(service), warnings) => Ok(Self { warnings, ..service }),
+            (None, _) => Err(Problem::in_file(&source.file, "this is not a policy").into()),
+        }
+    }
+
+    /// The same policy, trusting the certificates that its `ca_file` holds.
+    #[must_use]
+    pub fn with_ca(mut self, pem: String) -> Self {
+        self.source.policy.ca_pem = Some(pem);
+        self.digest = Digest::of(to_json(&self.source.policy));
+        self
+    }
+
+    /// What every expression of this service can see.
+    pub fn scope(&self) -> Scope {
+        Scope::default().with(Var::Settings, self.settings.clone())
+    }
+
+    /// Everywhere that the credential would be sent.
+    pub fn origins(&self) -> Vec<&Origin> {
+        match &self.auth.scheme {
+            Scheme::OAuth2 { token_url, .. } if token_url.origin != self.base_url.origin => {
+                vec![&self.base_url.origin, &token_url.origin]
+            }
+            _ => vec![&self.base_url.origin],
+        }
+    }
+
+    pub fn request_id(&self, response: &Arc<Response>) -> Option<String> {
+        match self.request_id.as_ref()? {
+            RequestId::Header(name) => response.header(name).map(str::to_owned),
+            RequestId::Expr(expr) => expr.key(&self.scope().with_response(response.clone())).ok(),
+        }
+    }
+
+    /// How long the provider asks us to wait.
+    pub fn retry_after(&self, response: &Arc<Response>, now: jiff::Timestamp) -> Option<Duration> {
+        let seconds = match response.header("retry-after") {
+            Some(value) => value.trim().parse().ok().or_else(|| {
+                Some(
+                    httpdate::parse_http_date(value)
+                        .ok()?
+                        .duration_since(now.try_into().ok()?)
+                        .unwrap_or_default()
+                        .as_secs_f64(),
+                )
+            })?,
+            None => self
+                .retry_after
+                .as_ref()?
+                .value(&self.scope().at(now).with_response(response.clone()))
+                .ok()?
+                .as_f64()?,
+        };
+        Duration::try_from_secs_f64(f64::max(seconds, 0.0)).ok()
+    }
+
+    fn read(fields: &Fields<'_>, source: &Source) -> Option<Self> {
+        if let Some(at) = fields.need("version").filter(|at| at.data() != Some(json!(1))) {
+            return at.error("this program reads `version: 1`; if the policy is newer, upgrade ifmatch");
+        }
+        let settings =
+            Data::new(fields.get("settings").and_then(|at| at.entries().and(at.data())).unwrap_or(json!({})));
+        let names = Names::new(settings.clone());
+        let name = fields.need("service").and_then(|at| at.operation_part(at.text()?));
+        let plain_http = fields.flag("dangerously_allow_plain_http").unwrap_or(false);
+        let base_url = fields.need("base_url").and_then(|at| match at.url(&names, plain_http)? {
+            url if url.path_and_query.contains('?') => {
+                at.error("`base_url` has no `?`; write fixed values under `query`")
+            }
+            url => Some(url),
+        });
+        let ca_file =
+            fields.get("ca_file").and_then(|at| at.constant_text(&names)).filter(|path| !path.is_empty());
+        let auth = fields.need("auth").and_then(|at| Auth::load(&at, &names, plain_http));
+        let timeout = fields.get("timeout").and_then(|at| at.duration(LONGEST_TIMEOUT)).unwrap_or(TIMEOUT);
+        let retry_after =
+            fields.get("retry_after").and_then(|at| at.expr(&names.with_response().with(&[Var::Now])));
+        let request_id = fields.get("request_id").and_then(|at| match at.text()? {
+            text if text.contains("${") => at.expr(&names.with_response()).map(RequestId::Expr),
+            header => at.header_name(header).map(RequestId::Header),
+        });
+        let defaults = Arc::new(Defaults {
+            // A stand-in lets the rest of a file with a bad address be checked too.
+            base_url: base_url.clone().or_else(|| "https://invalid".parse().ok())?,
+            settings: settings.clone(),
+            parts: Parts::load(fields, &names).unwrap_or_default(),
+            format: fields.get("format").and_then(|at| at.format()).unwrap_or(Format::Json),
+            rules: fields.get("responses").and_then(|at| at.rules(&names)).unwrap_or_default(),
+        });
+        let mut context = Context {
+            service: name.unwrap_or_default(),
+            names: &names,
+            defaults: &defaults,
+            resources: Resources::load(fields.get("resources"), &names, &defaults),
+            read_approval: fields.get("approval").and_then(|at| at.mode()).unwrap_or(Mode::None),
+        };
+        let actions = load_actions(&fields.need("actions")?, &mut context);
+        Some(Self {
+            description: fields.text("description").unwrap_or_default(),
+            name: name?.to_owned(),
+            base_url: base_url?,
+            ca_file,
+            auth: auth?,
+            timeout,
+            actions: actions?,
+            source: source.clone(),
+            digest: Digest::of(to_json(&source.policy)),
+            warnings: Report::default(),
+            settings,
+            request_id,
+            retry_after,
+        })
+    }
+}
+
+fn load_actions<'a>(at: &Cursor<'a>, context: &mut Context<'a>) -> Option<Vec<Arc<Action>>> {
+    let mut tools = std::collections::HashSet::new();
+    all(at.entries()?.into_iter().map(|(name, at)| {
+        let action = Action::load(name, &at, context);
+        let tool = action::tool_name(&format!("{}.{}", context.service, at.operation_part(name)?));
+        if tool.len() > LONGEST_TOOL_NAME {
+            return at.key_error(format!(
+                "as an MCP tool this is `{tool}`, which is over {LONGEST_TOOL_NAME} characters; shorten it"
+            ));
+        }
+        if !tools.insert(tool.clone()) {
+            return at.key_error(format!("two actions would be the MCP tool `{tool}`; rename one"));
+        }
+        action.map(Arc::new)
+    }))
+}
+
+impl Cursor<'_> {
+    fn operation_part<'t>(&self, name: &'t str) -> Option<&'t str> {
+        let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_' || c == '-';
+        if name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(allowed) {
+            return Some(name);
+        }
+        self.error("write this name with `a-z`, `0-9`, `_` and `-`")
+    }
+
+    /// An address to which a credential may travel.
+    pub(super) fn url(&self, names: &Names, plain_http: bool) -> Option<Url> {
+        match self.constant_text(names)?.parse::<Url>() {
+            Ok(url) if url.origin.is_tls() || url.origin.is_loopback() || plain_http => Some(url),
+            Ok(_) => self.error("plain `http` would show the credential to the network; use `https`, or set `dangerously_allow_plain_http: true`"),
+            Err(cause) => self.error(cause),
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! YAML text to a tree that remembers where each value stood. The one place YAML is parsed.
+
+use std::fmt;
+use std::ops::Range;
+
+use serde::de::{self, Deserialize, DeserializeOwned, Deserializer, MapAccess, SeqAccess};
+use serde_json::Number;
+use serde_saphyr::{Error, Location, MergeKeyPolicy, Spanned, UserMessageFormatter};
+
+/// Bounds a policy's tree, aliases expanded.
+const POLICY_NODES: usize = 250_000;
+
+#[derive(Debug)]
+pub struct Node {
+    pub value: Yaml,
+    /// Bytes of the source.
+    pub span: Range<usize>,
+}
+
+#[derive(Debug)]
+pub enum Yaml {
+    Null,
+    Bool(bool),
+    Number(Number),
+    Text(String),
+    List(Vec<Node>),
+    Map(Vec<(Node, Node)>),
+}
+
+#[derive(Debug)]
+pub struct SyntaxError {
+    pub at: usize,
+    pub message: String,
+}
+
+pub fn parse(text: &str) -> Result<Node, SyntaxError> {
+    let root: Node = parse_as(text, POLICY_NODES)?;
+    // Outside every scalar, `#${` can only be in a comment, which has swallowed the expression.
+    let mut scalars = Vec::new();
+    root.scalar_spans(&mut scalars);
+    scalars.sort_by_key(|span| span.start);
+    let in_scalar = |at: &usize| {
+        scalars[..scalars.partition_point(|span| span.start <= *at)]
+            .last()
+            .is_some_and(|span| span.contains(at))
+    };
+    match text.match_indices("#${").map(|(at, _)| at).find(|at| !in_scalar(at)) {
+        Some(at) => Err(SyntaxError {
+            at,
+            message: "YAML takes ` #` for a comment and drops this expression; put the whole value in quotes"
+                .into(),
+        }),
+        None => Ok(root),
+    }
+}
+
+/// Parses strictly: `no` and `010` stay text; repeated keys, merge keys and unknown tags are errors.
+pub fn parse_as<T: DeserializeOwned>(text: &str, max_nodes: usize) -> Result<T, SyntaxError> {
+    let options = serde_saphyr::options! {
+        strict_booleans: true,
+        leading_zero_numbers_as_strings: true,
+        reject_unsupported_tags: true,
+        merge_keys: MergeKeyPolicy::Error,
+        with_snippet: false,
+        budget: serde_saphyr::budget! { max_nodes: max_nodes, max_events: 2 * max_nodes, max_depth: 64 },
+    };
+    serde_saphyr::from_str_with_options(text, options).map_err(|error| explain(text, &error))
+}
+
+fn explain(text: &str, error: &Error) -> SyntaxError {
+    let location = error.location().unwrap_or(Location::UNKNOWN);
+    let skipped = text.split_inclusive('\n').take((location.line() as usize).saturating_sub(1));
+    let line_start: usize = skipped.map(str::len).sum();
+    let line = text[line_start..].lines().next().unwrap_or_default();
+    let column = line.char_indices().nth((location.column() as usize).saturating_sub(1));
+    let indent = &line[..line.len() - line.trim_start().len()];
+    let said = error.render_with_formatter(&UserMessageFormatter);
+    let said = said.split(" at line ").next().unwrap_or_default();
+    let message = match error.original_error() {
+        Error::DuplicateMappingKey { key, .. } => {
+            format!(
+                "the key `{}` is repeated; remove or rename one of them",
+                key.as_deref().unwrap_or_default()
+            )
+        }
+        _ if error.budget_breach().is_some() => {
+            format!("the file is too deep or too large once its aliases are expanded ({said})")
+        }
+        _ if indent.contains('\t') => "YAML cannot be indented with tabs; use spaces".to_owned(),
+        _ if line.contains("<<:") => {
+            "merge keys (`<<`) are not read, because they hide which value wins; use a plain alias".to_owned()
+        }
+        _ if line.contains("${") => format!(
+            "{said}; a value whose expression holds `: ` or ` #`, or that stands in `[…]` or `{{…}}`, needs quotes"
+        ),
+        _ => said.to_owned(),
+    };
+    SyntaxError { at: line_start + column.map_or(line.len(), |(at, _)| at), message }
+}
+
+impl Node {
+    fn scalar_spans(&self, spans: &mut Vec<Range<usize>>) {
+        match &self.value {
+            Yaml::List(items) => items.iter().for_each(|item| item.scalar_spans(spans)),
+            Yaml::Map(entries) => entries.iter().for_each(|(_, value)| value.scalar_spans(spans)),
+            _ => spans.push(self.span.clone()),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Node {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Spanned { value, defined, .. } = Spanned::<Yaml>::deserialize(deserializer)?;
+        let start = defined.span().byte_offset().unwrap_or(0) as usize;
+        Ok(Self { value, span: start..start + defined.span().byte_len().unwrap_or(0) as usize })
+    }
+}
+
+impl<'de> Deserialize<'de> for Yaml {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(AnyYaml)
+    }
+}
+
+struct AnyYaml;
+
+impl<'de> de::Visitor<'de> for AnyYaml {
+    type Value = Yaml;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("text, a number, a list or a map")
+    }
+
+    fn visit_unit<E>(self) -> Result<Yaml, E> {
+        Ok(Yaml::Null)
+    }
+
+    fn visit_none<E>(self) -> Result<Yaml, E> {
+        Ok(Yaml::Null)
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<Yaml, E> {
+        Ok(Yaml::Bool(value))
+    }
+
+    fn visit_i64<E>(self, value: i64) -> Result<Yaml, E> {
+        Ok(Yaml::Number(value.into()))
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<Yaml, E> {
+        Ok(Yaml::Number(value.into()))
+    }
+
+    fn visit_f64<E: de::Error>(self, value: f64) -> Result<Yaml, E> {
+        Number::from_f64(value)
+            .map(Yaml::Number)
+            .ok_or_else(|| E::custom("this number is not finite; put it in quotes"))
+    }
+
+    fn visit_str<E>(self, value: &str) -> Result<Yaml, E> {
+        Ok(Yaml::Text(value.to_owned()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<Yaml, A::Error> {
+        std::iter::from_fn(|| seq.next_element().transpose()).collect::<Result<_, _>>().map(Yaml::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Yaml, A::Error> {
+        std::iter::from_fn(|| map.next_entry().transpose()).collect::<Result<_, _>>().map(Yaml::Map)
+    }
+}

@@ -1,0 +1,155 @@
+//! Presenting a credential. No other module exposes a provider's secret.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use http::header::AUTHORIZATION;
+use http::{HeaderMap, HeaderName, HeaderValue};
+use ifmatch_vault::Secret;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use serde_json::Value;
+
+use super::provider::Shared;
+use super::transport::{Failure, Identity, Transport};
+use crate::policy::{Scheme, Service, Text, Var};
+
+/// Why a service cannot be used. No variant carries a secret.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum SetupError {
+    #[error(
+        "the vault has no secret `{name}`; an operator must run `ifmatch secret set {name} --origin {origin}`"
+    )]
+    NoSecret { name: String, origin: String },
+    #[error(
+        "the secret `{name}` may not go to the origin {origin}; an operator must mend the policy, or store the secret again with that --origin"
+    )]
+    Origin { name: String, origin: String },
+    #[error("the secret `{name}` must be {form}; an operator must store it again")]
+    Form { name: String, form: &'static str },
+    #[error("`ca_file` holds no PEM certificate; an operator must mend it and apply the policy again")]
+    Authorities,
+    #[error("TLS cannot be set up ({0}); an operator must check the system's certificates and `ca_file`")]
+    Tls(#[from] rustls::Error),
+}
+
+/// A secret that the vault allows to go to every origin of a service.
+pub struct AllowedSecret<'a>(pub(super) &'a Secret);
+
+pub fn allowed_secret<'a>(
+    service: &Service,
+    secret: Option<&'a Secret>,
+) -> Result<AllowedSecret<'a>, SetupError> {
+    let (name, origins) =
+        (service.auth.secret.clone(), service.origins().iter().map(ToString::to_string).collect::<Vec<_>>());
+    let Some(secret) = secret else {
+        return Err(SetupError::NoSecret { name, origin: origins.join(" --origin ") });
+    };
+    match origins.into_iter().find(|origin| !secret.origins.contains(origin)) {
+        Some(origin) => Err(SetupError::Origin { name, origin }),
+        None => Ok(AllowedSecret(secret)),
+    }
+}
+
+pub(super) enum Credential {
+    /// The same headers on every request. None at all, with a client certificate.
+    Fixed(HeaderMap),
+}
+
+impl Credential {
+    pub fn new(
+        service: &Service,
+        AllowedSecret(secret): &AllowedSecret<'_>,
+        shared: &Shared,
+    ) -> Result<(Self, Option<Identity>), SetupError> {
+        let malformed = |form| SetupError::Form { name: service.auth.secret.clone(), form };
+        let value = secret.value.expose_secret();
+        shared.scrubber.learn([value]);
+        let authorization = |value: &str| {
+            fixed([(AUTHORIZATION.as_str(), value)]).ok_or_else(|| malformed("one line of text"))
+        };
+        let credential = match &service.auth.scheme {
+            Scheme::Bearer => {
+                shared.scrubber.learn([value.trim()]);
+                authorization(&format!("Bearer {}", value.trim()))?
+            }
+            Scheme::Basic { username } => {
+                let pair = username.as_ref().map_or(value.to_owned(), |user| format!("{user}:{value}"));
+                let (user, password) = pair
+                    .split_once(':')
+                    .ok_or_else(|| malformed("`user:password`, since the policy has no `username`"))?;
+                shared.scrubber.learn([pair.as_str(), if password.is_empty() { user } else { password }]);
+                authorization(&format!("Basic {}", BASE64_STANDARD.encode(&pair)))?
+            }
+            Scheme::Headers(headers) => named_headers(service, headers, value, shared).ok_or_else(|| {
+                malformed("one line of text, or JSON with the fields that the policy names")
+            })?,
+            Scheme::ClientCertificate => {
+                shared.scrubber.learn(private_key_lines(value));
+                let identity = identity(value)
+                    .ok_or_else(|| malformed("a PEM certificate chain and its unencrypted private key"))?;
+                return Ok((Self::Fixed(HeaderMap::new()), Some(identity)));
+            }
+            Scheme::OAuth2 { .. } | Scheme::AwsSigV4 { .. } | Scheme::GithubApp { .. } => {
+                return Err(malformed("of a kind that is supported"));
+            }
+        };
+        Ok((credential, None))
+    }
+
+    /// The last step before a request leaves, so that a signature covers all of it.
+    pub async fn present(
+        &self,
+        request: &mut http::Request<Bytes>,
+        _transport: &dyn Transport,
+    ) -> Result<(), Failure> {
+        match self {
+            Self::Fixed(headers) => request
+                .headers_mut()
+                .extend(headers.iter().map(|(name, value)| (name.clone(), value.clone()))),
+        }
+        Ok(())
+    }
+}
+
+fn fixed<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Option<Credential> {
+    let header = |(name, value): (&str, &str)| {
+        let mut value = HeaderValue::from_str(value).ok()?;
+        value.set_sensitive(true);
+        Some((HeaderName::try_from(name).ok()?, value))
+    };
+    pairs.into_iter().map(header).collect::<Option<_>>().map(Credential::Fixed)
+}
+
+fn named_headers(
+    service: &Service,
+    headers: &[(String, Text)],
+    value: &str,
+    shared: &Shared,
+) -> Option<Credential> {
+    let secret = serde_json::from_str(value).map_or_else(|_| value.trim().into(), Value::Object);
+    shared.scrubber.learn(
+        secret
+            .as_object()
+            .into_iter()
+            .flat_map(|fields| fields.values())
+            .chain([&secret])
+            .filter_map(Value::as_str),
+    );
+    let scope = service.scope().with_json(Var::Secret, secret);
+    let values = headers.iter().map(|(_, value)| value.render(&scope).ok()).collect::<Option<Vec<_>>>()?;
+    fixed(headers.iter().zip(&values).map(|((name, _), value)| (name.as_str(), value.as_str())))
+}
+
+fn identity(pem: &str) -> Option<Identity> {
+    let chain = CertificateDer::pem_slice_iter(pem.as_bytes())
+        .collect::<Result<Vec<_>, _>>()
+        .ok()
+        .filter(|chain| !chain.is_empty())?;
+    Some((chain, PrivateKeyDer::from_pem_slice(pem.as_bytes()).ok()?))
+}
+
+/// The lines of a PEM private key, so that it is masked however it is wrapped.
+fn private_key_lines(pem: &str) -> impl Iterator<Item = &str> {
+    let key = pem.lines().skip_while(|line| !line.contains("PRIVATE KEY-----")).skip(1);
+    key.take_while(|line| !line.starts_with("-----")).filter(|line| line.len() >= 16)
+}

@@ -1,0 +1,197 @@
+//! The real transport: HTTP/1.1 over rustls, through `HTTPS_PROXY` where one is set.
+
+use std::error::Error;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http::Uri;
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use hyper::body::Incoming;
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::connect::proxy::Tunnel;
+use hyper_util::client::proxy::matcher::Matcher;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use rustls::ClientConfig;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
+use tower_service::Service;
+
+use super::SetupError;
+use super::transport::{Connection, Dialer, Exchange, Failure, Identity, Transport};
+use crate::policy::Url;
+
+type BoxError = Box<dyn Error + Send + Sync>;
+
+pub struct Network {
+    proxies: Arc<Matcher>,
+}
+
+impl Network {
+    /// Honours `HTTPS_PROXY`, `ALL_PROXY` and `NO_PROXY`.
+    pub fn from_env() -> Self {
+        Self { proxies: Arc::new(Matcher::from_env()) }
+    }
+}
+
+impl Dialer for Network {
+    fn transport(
+        &self,
+        ca_pem: Option<&str>,
+        identity: Option<Identity>,
+    ) -> Result<Arc<dyn Transport>, SetupError> {
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        let connector = HttpsConnectorBuilder::new()
+            .with_tls_config(client_config(ca_pem, identity)?)
+            .https_or_http()
+            .enable_http1()
+            .wrap_connector(ByProxy { tcp, proxies: self.proxies.clone() });
+        let pool = Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .pool_idle_timeout(Duration::from_secs(50))
+            .build(connector.clone());
+        Ok(Arc::new(Http { connector, pool }))
+    }
+}
+
+/// Trusts the system's authorities and those in `ca_pem`.
+pub fn client_config(ca_pem: Option<&str>, identity: Option<Identity>) -> Result<ClientConfig, SetupError> {
+    let authorities =
+        CertificateDer::pem_slice_iter(ca_pem.unwrap_or_default().as_bytes()).collect::<Result<Vec<_>, _>>();
+    let authorities = authorities
+        .ok()
+        .filter(|found| found.is_empty() == ca_pem.is_none())
+        .ok_or(SetupError::Authorities)?;
+    let crypto = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let verifier = rustls_platform_verifier::Verifier::new_with_extra_roots(authorities, crypto.clone())?;
+    let builder = ClientConfig::builder_with_provider(crypto).with_safe_default_protocol_versions()?;
+    // rustls calls any verifier but its own dangerous. This one checks all that the default does.
+    let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
+    Ok(match identity {
+        Some((chain, key)) => builder.with_client_auth_cert(chain, key)?,
+        None => builder.with_no_client_auth(),
+    })
+}
+
+struct Http {
+    connector: HttpsConnector<ByProxy>,
+    pool: Client<HttpsConnector<ByProxy>, Full<Bytes>>,
+}
+
+impl Transport for Http {
+    fn exchange(&self, exchange: Exchange) -> BoxFuture<'_, Result<http::Response<Bytes>, Failure>> {
+        match exchange.connection {
+            Connection::Pooled => Box::pin(self.pooled(exchange)),
+            Connection::Fresh => Box::pin(self.fresh(exchange)),
+        }
+    }
+}
+
+impl Http {
+    async fn pooled(&self, exchange: Exchange) -> Result<http::Response<Bytes>, Failure> {
+        let answer = async {
+            self.pool.request(exchange.request.map(Full::new)).await.map_err(|error| {
+                match error.is_connect() {
+                    true => not_connected(&error),
+                    false => lost(&error),
+                }
+            })
+        };
+        receive(answer, exchange.timeout, exchange.max_bytes).await
+    }
+
+    /// Connects first and by itself, so that a time-out while connecting is known to have sent nothing.
+    async fn fresh(&self, exchange: Exchange) -> Result<http::Response<Bytes>, Failure> {
+        let mut request = exchange.request.map(Full::new);
+        let connect = async {
+            let stream = self.connector.clone().call(request.uri().clone()).await?;
+            Ok::<_, BoxError>(hyper::client::conn::http1::handshake(stream).await?)
+        };
+        let (mut sender, connection) = match timeout(exchange.timeout, connect).await {
+            Ok(connected) => connected.map_err(|error| not_connected(&*error))?,
+            Err(_) => return Err(Failure::NotSent("could not connect in time".into())),
+        };
+        let _driver = AbortOnDropHandle::new(tokio::spawn(connection));
+        *request.uri_mut() = request.uri().path_and_query().cloned().map(Uri::from).unwrap_or_default();
+        let answer = async { sender.send_request(request).await.map_err(|error| lost(&error)) };
+        receive(answer, exchange.timeout, exchange.max_bytes).await
+    }
+}
+
+async fn receive(
+    answer: impl Future<Output = Result<http::Response<Incoming>, Failure>>,
+    within: Duration,
+    max_bytes: usize,
+) -> Result<http::Response<Bytes>, Failure> {
+    let whole = async {
+        let (head, body) = answer.await?.into_parts();
+        match Limited::new(body, max_bytes).collect().await {
+            Ok(body) => Ok(http::Response::from_parts(head, body.to_bytes())),
+            Err(error) if error.is::<LengthLimitError>() => Err(Failure::TooLarge(max_bytes)),
+            Err(error) => Err(lost(&*error)),
+        }
+    };
+    let late =
+        |_| Err(Failure::Lost(format!("no whole answer came within {}", humantime::format_duration(within))));
+    timeout(within, whole).await.unwrap_or_else(late)
+}
+
+fn not_connected(error: &(dyn Error + 'static)) -> Failure {
+    Failure::NotSent(format!("could not connect: {}", root_cause(error)))
+}
+
+fn lost(error: &(dyn Error + 'static)) -> Failure {
+    Failure::Lost(root_cause(error))
+}
+
+fn root_cause(error: &(dyn Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| (*error).source())
+        .last()
+        .map(ToString::to_string)
+        .unwrap_or_default()
+}
+
+/// Tunnels TLS through a proxy. Plain `http` and loopback always go direct: a proxy would
+/// read the first, and would take the second to mean its own machine.
+#[derive(Clone)]
+struct ByProxy {
+    tcp: HttpConnector,
+    proxies: Arc<Matcher>,
+}
+
+impl Service<Uri> for ByProxy {
+    type Response = TokioIo<TcpStream>;
+    type Error = BoxError;
+    type Future = BoxFuture<'static, Result<Self::Response, BoxError>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, uri: Uri) -> Self::Future {
+        let remote =
+            uri.to_string().parse().is_ok_and(|url: Url| url.origin.is_tls() && !url.origin.is_loopback());
+        let (mut tcp, proxy) = (self.tcp.clone(), self.proxies.intercept(&uri).filter(|_| remote));
+        Box::pin(async move {
+            let Some(proxy) = proxy else { return Ok(tcp.call(uri).await?) };
+            if proxy.uri().scheme_str() != Some("http") {
+                return Err(
+                    "the proxy must be an `http://` one; mend HTTPS_PROXY or add this host to NO_PROXY"
+                        .into(),
+                );
+            }
+            let tunnel = Tunnel::new(proxy.uri().clone(), tcp);
+            let mut tunnel = proxy.basic_auth().cloned().into_iter().fold(tunnel, Tunnel::with_auth);
+            Ok(tunnel.call(uri).await?)
+        })
+    }
+}

@@ -1,0 +1,198 @@
+//! One service's provider: reads with bounded retries, and single sends.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ifmatch_vault::{Digest, Secret, Vault};
+use prometheus_client::metrics::histogram::Histogram;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::auth::{Credential, SetupError, allowed_secret};
+use super::scrub::Scrubber;
+use super::transport::{Connection, Dialer, Exchange, Failure, Transport};
+use super::wire;
+use crate::base::text::inert;
+use crate::base::{Clock, Limits};
+use crate::ledger::Permit;
+use crate::policy::{EvalError, Request, RequestTemplate, Response, Service, Verdict};
+
+const READ_ATTEMPTS: u32 = 3;
+const FIRST_BACKOFF: Duration = Duration::from_millis(100);
+/// No attempt at a read begins later than this after the first.
+const RETRY_WINDOW: Duration = Duration::from_secs(10);
+
+/// What all providers have in common.
+pub struct Shared {
+    pub dialer: Arc<dyn Dialer>,
+    pub scrubber: Scrubber,
+    pub clock: Clock,
+    pub limits: Limits,
+    /// Where a rotated token is stored. A simulation has none.
+    pub vault: Option<Arc<Vault>>,
+    pub latency: Histogram,
+}
+
+pub struct Provider {
+    pub service: Arc<Service>,
+    /// Of the policy and the secret's revision. A card made under another is stale.
+    pub binding: Digest,
+    credential: Credential,
+    transport: Arc<dyn Transport>,
+    /// A slow provider holds up only its own callers.
+    slots: Semaphore,
+    shared: Arc<Shared>,
+}
+
+/// An answer to a read: the thing, or that it is not there.
+pub struct Answer {
+    pub response: Arc<Response>,
+    /// `Accepted`, `Gone` or `Hidden`.
+    pub verdict: Verdict,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error("the provider could not be read: {0}")]
+    Unreachable(#[from] Failure),
+    #[error("the provider answered {status}{said}")]
+    Refused { status: u16, said: String },
+    #[error("the provider is throttling requests")]
+    Throttled(Option<Duration>),
+    #[error("the provider's answer could not be judged: {0}")]
+    Unjudged(#[from] EvalError),
+}
+
+#[must_use]
+pub enum Delivery {
+    Answered(Arc<Response>),
+    NotSent(String),
+    Lost(String),
+}
+
+impl Provider {
+    pub fn new(
+        service: Arc<Service>,
+        secret: Option<&Secret>,
+        shared: Arc<Shared>,
+    ) -> Result<Self, SetupError> {
+        let secret = allowed_secret(&service, secret)?;
+        let (credential, identity) = Credential::new(&service, &secret, &shared)?;
+        let transport = shared.dialer.transport(service.source.policy.ca_pem.as_deref(), identity)?;
+        let slots = Semaphore::new(shared.limits.service_calls);
+        Ok(Self {
+            binding: Self::binding_of(&service, secret.0),
+            service,
+            credential,
+            transport,
+            slots,
+            shared,
+        })
+    }
+
+    pub fn binding_of(service: &Service, secret: &Secret) -> Digest {
+        Digest::of([&service.digest.0, secret.revision.as_bytes()].concat())
+    }
+
+    pub fn limits(&self) -> &Limits {
+        &self.shared.limits
+    }
+
+    /// `template` is what `request` was rendered from; its rules judge the answer.
+    pub async fn read(&self, template: &RequestTemplate, request: &Request) -> Result<Answer, ReadError> {
+        let started = Instant::now();
+        let mut attempt = 1;
+        loop {
+            let (error, asked_wait) = match self.exchange(request, Connection::Pooled).await {
+                Err(failure @ Failure::TooLarge(_)) => return Err(failure.into()),
+                Err(failure) => (failure.into(), None),
+                Ok(response) => match template.judge(&response)? {
+                    verdict @ (Verdict::Accepted | Verdict::Gone | Verdict::Hidden) => {
+                        return Ok(Answer { response, verdict });
+                    }
+                    Verdict::Refused | Verdict::Stale => return Err(ReadError::refused(&response)),
+                    Verdict::Lost => (ReadError::refused(&response), self.retry_after(&response)),
+                    Verdict::Throttled => {
+                        (ReadError::Throttled(self.retry_after(&response)), self.retry_after(&response))
+                    }
+                },
+            };
+            let wait = asked_wait.unwrap_or(FIRST_BACKOFF * attempt * attempt);
+            if attempt == READ_ATTEMPTS || started.elapsed().saturating_add(wait) > RETRY_WINDOW {
+                return Err(error);
+            }
+            sleep(wait).await;
+            attempt += 1;
+        }
+    }
+
+    /// One attempt, on a connection of its own.
+    pub async fn send(&self, permit: Permit) -> Delivery {
+        match self.exchange(&permit.into_request(), Connection::Fresh).await {
+            Ok(response) => Delivery::Answered(response),
+            Err(Failure::NotSent(cause)) => Delivery::NotSent(cause),
+            Err(failure) => Delivery::Lost(failure.to_string()),
+        }
+    }
+
+    pub fn retry_after(&self, response: &Arc<Response>) -> Option<Duration> {
+        self.service.retry_after(response, self.shared.clock.now())
+    }
+
+    async fn exchange(&self, request: &Request, connection: Connection) -> Result<Arc<Response>, Failure> {
+        let limits = &self.shared.limits;
+        let _slot = match self.slots.try_acquire() {
+            Ok(slot) => slot,
+            Err(_) => timeout(self.service.timeout, self.slots.acquire())
+                .await
+                .ok()
+                .and_then(Result::ok)
+                .ok_or_else(|| {
+                    Failure::NotSent(format!(
+                        "it stayed at the limit `service_calls` of {} requests under way",
+                        limits.service_calls
+                    ))
+                })?,
+        };
+        let unbuildable = |error| Failure::NotSent(format!("the request cannot be built: {error}"));
+        let mut outgoing = wire::outgoing(&self.service.base_url.origin, request).map_err(unbuildable)?;
+        self.credential.present(&mut outgoing, &*self.transport).await?;
+        let started = Instant::now();
+        let exchange = Exchange {
+            request: outgoing,
+            connection,
+            timeout: self.service.timeout,
+            max_bytes: limits.answer_bytes,
+        };
+        let response = self.transport.exchange(exchange).await?;
+        self.shared.latency.observe(started.elapsed().as_secs_f64());
+        Ok(Arc::new(wire::incoming(response, request.format, &self.shared.scrubber)))
+    }
+}
+
+impl ReadError {
+    pub fn refused(response: &Response) -> Self {
+        let said = match response.status.is_redirection() {
+            true => ", and redirects are never followed".into(),
+            false => provider_message(response)
+                .map(|message| format!(": \"{}\"", inert(message, 300)))
+                .unwrap_or_default(),
+        };
+        Self::Refused { status: response.status.as_u16(), said }
+    }
+}
+
+/// The sentence in which an error answer explains itself. The rest of its body is not passed on.
+pub fn provider_message(response: &Response) -> Option<&str> {
+    let body = &response.body_data()?.json;
+    let usual = [
+        "/message",
+        "/error",
+        "/error/message",
+        "/errors/0/message",
+        "/errors/0",
+        "/detail",
+        "/Error/Message",
+    ];
+    usual.into_iter().find_map(|place| body.pointer(place)?.as_str())
+}

@@ -1,0 +1,55 @@
+//! The seam between the gate and the network, at which simulations stand in for a provider.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+
+use super::SetupError;
+
+pub trait Transport: Send + Sync {
+    /// Makes exactly one attempt.
+    fn exchange(&self, exchange: Exchange) -> BoxFuture<'_, Result<http::Response<Bytes>, Failure>>;
+}
+
+/// Makes each service's transport.
+pub trait Dialer: Send + Sync {
+    fn transport(
+        &self,
+        ca_pem: Option<&str>,
+        identity: Option<Identity>,
+    ) -> Result<Arc<dyn Transport>, SetupError>;
+}
+
+/// A client certificate's chain and key.
+pub type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
+
+pub struct Exchange {
+    /// With an absolute address and the credential.
+    pub request: http::Request<Bytes>,
+    pub connection: Connection,
+    /// For the whole answer, however slowly it trickles in.
+    pub timeout: Duration,
+    pub max_bytes: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Connection {
+    Pooled,
+    /// For a change. On a reused connection an idle close would look like a lost answer.
+    Fresh,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Failure {
+    /// Not one byte of the request left this machine.
+    #[error("{0}")]
+    NotSent(String),
+    /// The provider may have acted on it.
+    #[error("{0}")]
+    Lost(String),
+    #[error("its answer is over the limit `answer_bytes` of {0}")]
+    TooLarge(usize),
+}

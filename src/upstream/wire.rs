@@ -1,0 +1,119 @@
+//! From a policy's request to HTTP, and from HTTP to a scrubbed answer in JSON.
+
+use bytes::Bytes;
+use http::header::{
+    ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HOST, USER_AGENT,
+};
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use serde_json::Value;
+
+use super::scrub::Scrubber;
+use super::xml;
+use crate::base::to_json;
+use crate::policy::{Body, Encoding, Format, Origin, Request, Response, scalar_text};
+
+/// The origin comes from the service alone, whatever the request holds.
+pub(super) fn outgoing(origin: &Origin, request: &Request) -> Result<http::Request<Bytes>, http::Error> {
+    let mut headers = HeaderMap::with_capacity(8 + request.headers.len());
+    let authority = origin.authority();
+    headers.insert(HOST, HeaderValue::try_from(&authority)?);
+    headers.insert(
+        USER_AGENT,
+        const { HeaderValue::from_static(concat!("ifmatch/", env!("CARGO_PKG_VERSION"))) },
+    );
+    // An ETag names one representation, and a compressed one has another.
+    headers.insert(ACCEPT_ENCODING, const { HeaderValue::from_static("identity") });
+    if request.format == Format::Json {
+        headers.insert(ACCEPT, const { HeaderValue::from_static("application/json") });
+    }
+    let method = Method::try_from(request.method.as_str())?;
+    let body = request.body.as_ref().map(encode_body);
+    if let Some((content_type, _)) = &body {
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    } else if [Method::POST, Method::PUT, Method::PATCH].contains(&method) {
+        headers.insert(CONTENT_LENGTH, 0.into());
+    }
+    for (name, value) in &request.headers {
+        headers.insert(HeaderName::try_from(name)?, HeaderValue::try_from(value)?);
+    }
+    let uri = http::Uri::builder()
+        .scheme(if origin.is_tls() { "https" } else { "http" })
+        .authority(authority)
+        .path_and_query(request.target());
+    let mut outgoing = http::Request::new(body.map(|(_, bytes)| bytes.into()).unwrap_or_default());
+    (*outgoing.method_mut(), *outgoing.uri_mut(), *outgoing.headers_mut()) = (method, uri.build()?, headers);
+    Ok(outgoing)
+}
+
+/// A body's content type and bytes.
+pub fn encode_body(body: &Body) -> (&'static str, Vec<u8>) {
+    match body.encoding {
+        Encoding::Json | Encoding::Graphql => ("application/json", to_json(&body.value)),
+        Encoding::Xml => ("application/xml", xml::from_json(&body.value).into_bytes()),
+        Encoding::Form => {
+            let mut form = form_urlencoded::Serializer::new(String::new());
+            append_form(&mut form, "", &body.value);
+            ("application/x-www-form-urlencoded", form.finish().into_bytes())
+        }
+    }
+}
+
+fn append_form(form: &mut form_urlencoded::Serializer<'_, String>, key: &str, value: &Value) {
+    let inner = |part: &str| if key.is_empty() { part.to_owned() } else { format!("{key}[{part}]") };
+    match value {
+        Value::Object(map) => map.iter().for_each(|(name, value)| append_form(form, &inner(name), value)),
+        Value::Array(items) => {
+            items.iter().enumerate().for_each(|(n, value)| append_form(form, &inner(&n.to_string()), value))
+        }
+        scalar => drop(form.append_pair(key, &scalar_text(scalar).unwrap_or_default())),
+    }
+}
+
+/// A body that cannot be read as `format` becomes one that is not JSON, so that any
+/// expression which looks into it fails.
+pub(super) fn incoming(response: http::Response<Bytes>, format: Format, scrubber: &Scrubber) -> Response {
+    let (mut head, body) = response.into_parts();
+    for value in head.headers.values_mut().filter(|value| scrubber.finds(value.as_bytes())) {
+        let masked = scrubber.text(&String::from_utf8_lossy(value.as_bytes())).into_owned();
+        *value = masked.try_into().unwrap_or(HeaderValue::from_static(""));
+    }
+    let compressed = head.headers.get(CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity");
+    let json = match format {
+        _ if body.is_empty() => Some(body),
+        _ if compressed => None,
+        Format::Json => Some(body),
+        Format::Text => Some(to_json(&String::from_utf8_lossy(&body)).into()),
+        Format::Xml => xml::to_json(&body).map(|tree| to_json(&tree).into()),
+    };
+    Response::new(
+        head.status,
+        head.headers,
+        json.map_or(Bytes::from_static(b"unreadable"), |json| scrubber.json(json)),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_form_nests_in_brackets_and_keeps_values_as_data() {
+        let value = json!({ "amount": 5, "metadata": { "note": "a&b=c d" }, "expand": ["x"] });
+        let (_, bytes) = encode_body(&Body { encoding: Encoding::Form, value });
+        assert_eq!(
+            String::from_utf8(bytes).unwrap(),
+            "amount=5&expand%5B0%5D=x&metadata%5Bnote%5D=a%26b%3Dc+d"
+        );
+    }
+
+    #[test]
+    fn a_compressed_answer_is_not_inflated() {
+        let response = http::Response::builder()
+            .header(CONTENT_ENCODING, "gzip")
+            .body(Bytes::from_static(b"{}"))
+            .unwrap();
+        assert!(incoming(response, Format::Json, &Scrubber::default()).body_data().is_none());
+    }
+}
