@@ -295,9 +295,9 @@ impl Tx<'_> {
         mut item: Item,
     ) -> Result<()> {
         let tally = &mut action.state.tally;
-        before.into_iter().for_each(|before| {
-            drop(tally.entry(before).and_modify(|count| *count = count.saturating_sub(1)))
-        });
+        if let Some(count) = before.and_then(|before| tally.get_mut(&before)) {
+            *count = count.saturating_sub(1);
+        }
         *tally.entry(item.status).or_default() += 1;
         tally.retain(|_, count| *count > 0);
         action.state.running &= action.tried() < action.targets;

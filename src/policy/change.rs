@@ -57,7 +57,7 @@ pub struct Guard {
 enum GuardForm {
     None,
     IfMatch,
-    Parts(Parts),
+    Parts(Box<Parts>),
 }
 
 /// A provider's own dry run or first step.
@@ -196,7 +196,7 @@ impl Guard {
         if uses.has(Var::Args) || ![Var::Target, Var::It, Var::Reads].into_iter().any(|var| uses.has(var)) {
             return at.error("a precondition must carry something that was read, such as `${target.version}`, and no argument");
         }
-        Some(Self { form: GuardForm::Parts(parts), enforced: enforced? })
+        Some(Self { form: GuardForm::Parts(Box::new(parts)), enforced: enforced? })
     }
 
     /// Adds the precondition. Without a usable one the request must not be sent.

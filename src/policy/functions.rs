@@ -207,7 +207,10 @@ pub(super) fn to_json(value: &cel::Value) -> Result<Option<Value>, &'static str>
             map.map.iter().filter_map(entry).collect::<Result<_, _>>()?
         }
         other => {
-            return <&OptionalValue>::try_from(other).map_err(|_| NOT_JSON)?.value().map_or(Ok(None), to_json);
+            return <&OptionalValue>::try_from(other)
+                .map_err(|_| NOT_JSON)?
+                .value()
+                .map_or(Ok(None), to_json);
         }
     }))
 }

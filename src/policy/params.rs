@@ -347,7 +347,7 @@ impl Param {
             ("default", json!(self.default)),
             ("description", json!(description)),
         ] {
-            if !value.is_null() && !(self.sensitive && key == "default") {
+            if !(value.is_null() || self.sensitive && key == "default") {
                 schema[key] = value;
             }
         }

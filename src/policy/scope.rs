@@ -108,7 +108,7 @@ impl Scope {
 impl VariableResolver for Scope {
     fn resolve<'b>(&'b self, name: &str) -> Option<CowVal<'b, 'b>> {
         match Var::named(name)? {
-            Var::Now => functions::timestamp(self.now?).map(|now| CowVal::Owned(now)),
+            Var::Now => functions::timestamp(self.now?).map(CowVal::Owned),
             var => {
                 let data = self.get(var)?;
                 Some(CowVal::Borrowed(
