@@ -13,7 +13,7 @@ use super::policy::files::read_text;
 use super::{Failure, Result};
 use crate::base::text::inert;
 use crate::base::{Limits, to_json};
-use crate::policy::Url;
+use crate::policy::{Origin, Url};
 use crate::upstream::{Connection, Dialer, Exchange, Network, Transport};
 
 /// Longer than the longest wait that the server allows.
@@ -55,8 +55,23 @@ impl Client {
         token: &SecretText,
         body: Option<&Value>,
     ) -> Result<Answer> {
-        let mut authorization = HeaderValue::try_from(format!("Bearer {}", token.expose_secret().trim()))
+        let authorization = HeaderValue::try_from(format!("Bearer {}", token.expose_secret().trim()))
             .map_err(|_| Failure::usage("the token is not one line of text"))?;
+        let body = body.map(|body| Bytes::from(to_json(body))).unwrap_or_default();
+        self.read(&self.exchange(method, path, authorization, body).await?)
+    }
+
+    pub fn origin(&self) -> &Origin {
+        &self.url.origin
+    }
+
+    pub async fn exchange(
+        &self,
+        method: Method,
+        path: &str,
+        mut authorization: HeaderValue,
+        body: Bytes,
+    ) -> Result<http::Response<Bytes>> {
         authorization.set_sensitive(true);
         let request = http::Request::builder()
             .method(method)
@@ -64,7 +79,7 @@ impl Client {
             .header(HOST, self.url.origin.authority())
             .header(AUTHORIZATION, authorization)
             .header(CONTENT_TYPE, "application/json")
-            .body(body.map(|body| Bytes::from(to_json(body))).unwrap_or_default())?;
+            .body(body)?;
         let exchange =
             Exchange { request, connection: Connection::Fresh, timeout: TIMEOUT, max_bytes: LONGEST_ANSWER };
         let unreachable = |failure| {
@@ -73,7 +88,10 @@ impl Client {
                 self.url.origin
             ))
         };
-        let response = self.transport.exchange(exchange).await.map_err(unreachable)?;
+        self.transport.exchange(exchange).await.map_err(unreachable)
+    }
+
+    pub fn read(&self, response: &http::Response<Bytes>) -> Result<Answer> {
         let json = serde_json::from_slice(response.body()).map_err(|_| {
             Failure::new(format!("what answers at {} is not ifmatch; check the address", self.url.origin))
         })?;

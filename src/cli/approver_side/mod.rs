@@ -82,7 +82,7 @@ impl Command {
 }
 
 /// What `serve` does with its terminal, if it has one. Never returns while the server runs.
-pub async fn attend(_gate: Arc<Gate>) {
+pub async fn attend(_gate: Arc<Gate>, _vault: Arc<ifmatch_vault::Vault>) {
     std::future::pending().await
 }
 

@@ -33,9 +33,9 @@ impl Args {
             ];
             // With a handler, a file that may not grow is a failed write and not the end of the process.
             let _file_too_large = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?;
-            let server = Server::start(home, vault, &settings).await?;
+            let server = Server::start(home, vault.clone(), &settings).await?;
             tracing::info!("agents: {}  approvers: {}", server.agent_url, server.operator_url);
-            tokio::spawn(approver_side::attend(server.gate.clone()));
+            tokio::spawn(approver_side::attend(server.gate.clone(), vault));
             loop {
                 tokio::select! {
                     _ = hang_up.recv() => server.reload(),
