@@ -1,3 +1,75 @@
-pub fn run() -> super::Result {
-    Ok(super::Exit::Done)
+//! `ifmatch demo`: the real server and gate in a temporary home, against a built-in provider.
+
+mod cloud;
+mod story;
+
+use std::sync::Arc;
+
+use http::Method;
+use ifmatch_vault::{SessionMode, StoredPolicy};
+use serde_json::json;
+use tokio_util::sync::CancellationToken;
+
+use super::client::Client;
+use super::output::BOLD;
+use super::serve::{Address, Listener, Server, Settings};
+use super::{Exit, Failure, Home, Result, admin, block_on, prompt};
+use crate::audit;
+use cloud::Cloud;
+use story::Story;
+
+pub fn run() -> Result {
+    let folder = tempfile::tempdir()?;
+    let home = Home::locate(Some(folder.path().to_owned()))?;
+    block_on(async {
+        let cloud = Cloud::default();
+        let provider = Listener::bind(&Address::loopback(0), None).await?;
+        let policy = include_str!("cloud.yaml").replace("http://127.0.0.1:0", &provider.url);
+
+        let vault = Arc::new(home.create(&hex::encode(ifmatch_vault::random_bytes::<16>()).into())?);
+        admin::set_secret(
+            &vault,
+            "cloud",
+            cloud::KEY.to_owned().into(),
+            &[provider.url.parse().map_err(Failure::new)?],
+        )?;
+        let agent = admin::add_agent(&vault, "tidy-bot", vec!["cloud.*".into()], SessionMode::Auto)?;
+        let approver = admin::add_approver(&vault, "you", vec!["*".into()])?;
+        vault.update(|contents| {
+            Ok::<_, Failure>(
+                contents.policies.insert("cloud.yaml".into(), StoredPolicy { text: policy, ca_pem: None }),
+            )
+        })?;
+
+        tokio::spawn(provider.serve(cloud.router(), false, CancellationToken::new()));
+        let server = Server::start(&home, vault, &Settings::on_free_ports()).await?;
+        let client = Client::new(server.agent_url.parse().map_err(Failure::new)?)?;
+        let session = client
+            .send(Method::POST, "/v1/sessions", &agent.expose_secret().to_owned().into(), Some(&json!({})))
+            .await?
+            .accepted()?;
+        let story = Story {
+            cloud,
+            client,
+            session: session["token"].as_str().unwrap_or_default().to_owned().into(),
+            approver: server
+                .gate
+                .approver(approver.expose_secret())
+                .ok_or_else(|| Failure::new("the demo's approver is unknown"))?,
+            gate: server.gate.clone(),
+            interactive: prompt::has_terminal(),
+        };
+        story.tell().await?;
+        server.stop().await?;
+
+        let verified = audit::verify(&home.audit(), None)?;
+        say!("\n{BOLD}7. All of it is on record{BOLD:#}");
+        say!(
+            "   The audit chain verifies: {} sealed records, head {:.16}…",
+            verified.records,
+            verified.head.to_string()
+        );
+        say!("\nTo guard a real API: ifmatch init, then ifmatch policy list.");
+        Ok(Exit::Done)
+    })
 }

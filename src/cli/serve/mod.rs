@@ -12,6 +12,7 @@ use rustix::fs::Mode;
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
+pub use listen::{Address, Listener};
 pub use server::Server;
 pub use settings::{Args, Settings};
 

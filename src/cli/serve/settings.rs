@@ -52,6 +52,15 @@ pub struct Settings {
     pub json_logs: bool,
 }
 
+impl Settings {
+    /// The defaults, on whichever loopback ports are free.
+    pub fn on_free_ports() -> Self {
+        let (listen, operator_listen) = (Address::loopback(0), Address::loopback(0));
+        let (health_listen, public_url, policies, tls, limits, json_logs) = Default::default();
+        Self { listen, operator_listen, health_listen, public_url, policies, tls, limits, json_logs }
+    }
+}
+
 impl Args {
     pub fn settings(self) -> Result<Settings> {
         let listen = self.listen.unwrap_or(Address::loopback(7411));
