@@ -5,4 +5,14 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod access;
+mod bulk;
+mod codes;
+mod commands;
+mod crashes;
+mod custody;
+mod freshness;
+mod histories;
 mod identity;
+mod layers;
+mod recovery;

@@ -1,0 +1,287 @@
+//! Agents, an approver, other users of the provider, the clock and the power supply, all at random.
+
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use ifmatch::base::{Clock, Durability, Id, Limits};
+use ifmatch::gate::{Approver, Gate, Options, Proposal, Verdict};
+use ifmatch::ledger::{Decision, Status};
+use ifmatch::policy::Catalog;
+use ifmatch_vault::{Agent, Contents, Digest, Secret, SessionMode};
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+
+use super::judge;
+use super::world::{Card, ORIGIN, Record, World};
+use crate::support::yard::{CREDENTIAL, Yard};
+
+const SERVERS: [&str; 5] = ["s1", "s2", "s3", "s4", "s5"];
+
+#[derive(Clone)]
+struct Actors {
+    world: World,
+    gate: Arc<Gate>,
+    approver: Approver,
+    sessions: Vec<String>,
+}
+
+/// Lives one history, judges it, and returns the kinds of thing that happened in it.
+pub fn live(seed: u64, catalog: &Catalog) -> Vec<String> {
+    let (folder, contents) = (tempfile::tempdir().unwrap(), contents());
+    let mut yard = Yard::default();
+    SERVERS[2..].iter().for_each(|id| yard.add("server", id, id));
+    let (cards, sessions_ended, clock_shifts, reads, received, late) = Default::default();
+    let (rng, clock) = (fastrand::Rng::with_seed(seed), Clock::system());
+    let record = Record {
+        rng,
+        yard,
+        run: 0,
+        clock,
+        cards,
+        sessions_ended,
+        clock_shifts,
+        reads,
+        received,
+        late,
+        crashes_in_flight: 0,
+        calm: false,
+    };
+    let world = World(Arc::new(Mutex::new(record)), Arc::default());
+
+    let (mut wall, mut sessions, mut details) =
+        (Timestamp::from_second(1_800_000_000).unwrap(), Vec::new(), Vec::new());
+    let stormy_runs = 1 + world.below(2);
+    for run in 0..=stormy_runs {
+        let runtime =
+            tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+        runtime.block_on(async {
+            let clock = Clock::simulated(wall);
+            {
+                let mut record = world.record();
+                (record.run, record.clock, record.calm) = (run, clock.clone(), run == stormy_runs);
+            }
+            let gate = start(folder.path(), &world, clock.clone(), &contents, catalog).await;
+            while sessions.len() < 2 {
+                sessions.push(
+                    json_of(gate.open_session("agent", Ok(None)).await)["token"].as_str().unwrap().to_owned(),
+                );
+            }
+            let actors = Actors {
+                world: world.clone(),
+                approver: gate.approver("approver").unwrap(),
+                gate,
+                sessions: sessions.clone(),
+            };
+            if run == stormy_runs {
+                details = actors.wind_down().await;
+            } else {
+                tokio::select! { biased; () = world.1.notified() => {}, () = actors.storm() => {} }
+            }
+            wall = clock.now() + SignedDuration::from_secs([1, 1, 900][world.below(3)]);
+        });
+        // Dropping the runtime is the crash.
+    }
+    judge::judge(&world.record(), &details, &folder.path().join("audit"), &contents.root_key)
+}
+
+fn contents() -> Contents {
+    let mut contents = Contents::generate();
+    contents.secrets.insert("yard".into(), Secret::new(CREDENTIAL.to_owned().into(), vec![ORIGIN.into()]));
+    contents.agents.insert(
+        "agent".into(),
+        Agent { token_hash: Digest::of("agent"), allow: vec!["*".into()], sessions: SessionMode::Auto },
+    );
+    contents
+        .approvers
+        .insert("approver".into(), ifmatch_vault::Approver::new(Digest::of("approver"), vec!["*".into()]));
+    contents
+}
+
+async fn start(
+    folder: &Path,
+    world: &World,
+    clock: Clock,
+    contents: &Contents,
+    catalog: &Catalog,
+) -> Arc<Gate> {
+    let options = Options {
+        ledger: folder.join("ledger.db"),
+        audit: folder.join("audit"),
+        operator_url: String::new(),
+        limits: Limits::default(),
+        clock,
+        durability: Durability::Simulated,
+        dialer: Arc::new(world.clone()),
+        vault: None,
+    };
+    Gate::start(options, contents.clone(), catalog.clone()).await.unwrap()
+}
+
+fn json_of(reply: ifmatch::gate::Reply) -> Value {
+    serde_json::from_slice(&reply.into_json()).unwrap()
+}
+
+impl Actors {
+    /// A few agents each see a proposal through while the world moves. It ends at a random moment.
+    async fn storm(&self) {
+        for _ in 0..1 + self.world.below(3) {
+            tokio::spawn(self.clone().errand());
+        }
+        for _ in 0..2 + self.world.below(5) {
+            self.world.dawdle(250).await;
+            self.meddle().await;
+        }
+    }
+
+    async fn errand(self) {
+        let world = &self.world;
+        world.dawdle(100).await;
+        let (reference, session, first) =
+            (world.below(usize::MAX).to_string(), world.below(2), world.below(3));
+        let (operation, mut args) = match world.below(6) {
+            0 => ("yard.stop_server", json!({ "team": "green", "id": SERVERS[first] })),
+            1 => ("yard.delete_bucket", json!({ "team": "green", "name": "logs" })),
+            2 => ("yard.order", json!({ "id": "green", "item": reference })),
+            3 => ("yard.delete_servers", json!({ "team": "green", "ids": SERVERS[first..first + 3] })),
+            _ => ("yard.delete_server", json!({ "team": "green", "id": SERVERS[first] })),
+        };
+        args["ref"] = reference.as_str().into();
+        let answer = self.call(session, operation, &args, None).await;
+        if answer["status"] != "confirmation_required" {
+            return;
+        }
+        let made = world.record().now();
+        let card = Card {
+            answer: answer.clone(),
+            session,
+            made,
+            approved: None,
+            denied: false,
+            confirmed: None,
+            settled: false,
+        };
+        world.record().cards.insert(reference.clone(), card);
+        for decision in [Decision::Approve, Decision::Deny] {
+            if world.below(8) < if decision == Decision::Approve { 7 } else { 1 } {
+                tokio::spawn(self.clone().decide(reference.clone(), decision));
+            }
+        }
+        for _ in 0..1 + world.below(3) {
+            let (actors, reference, args, code) = (
+                self.clone(),
+                reference.clone(),
+                args.clone(),
+                answer["confirm"].as_str().unwrap().to_owned(),
+            );
+            tokio::spawn(async move {
+                actors.world.dawdle(150).await;
+                let caller = if actors.world.below(6) == 0 { 1 - session } else { session };
+                if caller == session {
+                    let mut record = actors.world.record();
+                    let reads = record.reads.len();
+                    record.cards.get_mut(&reference).unwrap().confirmed.get_or_insert(reads);
+                }
+                // Some callers hang up part-way.
+                let patience = Duration::from_millis([30, 60_000, 60_000][actors.world.below(3)]);
+                let _ =
+                    tokio::time::timeout(patience, actors.call(caller, operation, &args, Some(code))).await;
+            });
+        }
+    }
+
+    async fn call(&self, session: usize, operation: &str, args: &Value, confirm: Option<String>) -> Value {
+        let Ok(caller) = self.gate.caller(&self.sessions[session]) else { return Value::Null };
+        let wait = Duration::from_secs(u64::from(confirm.is_some()));
+        json_of(
+            self.gate
+                .call(
+                    &caller,
+                    operation,
+                    Ok(Proposal { confirm, wait, ..Proposal::new(args.as_object().unwrap().clone()) }),
+                )
+                .await,
+        )
+    }
+
+    async fn decide(self, reference: String, decision: Decision) {
+        self.world.dawdle(120).await;
+        let id = self.id_of(&reference);
+        let digest = self.gate.action_view(&id).await.unwrap().unwrap().digest;
+        if decision == Decision::Approve {
+            let mut record = self.world.record();
+            record.cards.get_mut(&reference).unwrap().approved = Some(record.now());
+        }
+        let decided = self
+            .gate
+            .decide(&self.approver, &id, Verdict { decision, digest, comment: None, assertion: None })
+            .await;
+        let denied = decision == Decision::Deny && decided.is_ok();
+        self.world.record().cards.get_mut(&reference).unwrap().denied |= denied;
+    }
+
+    async fn meddle(&self) {
+        let (world, server) = (&self.world, SERVERS[self.world.below(5)]);
+        match world.below(24) {
+            0..3 => world.record().yard.set(server, "owner", "another"),
+            3 => {
+                let mut record = world.record();
+                let id = format!("b{}", record.rng.u32(..));
+                record.yard.things.retain(|_, thing| thing["kind"] != "bucket");
+                record.yard.add("bucket", &id, "logs");
+            }
+            4..7 => {
+                let mut record = world.record();
+                record.late.pop().into_iter().for_each(|change| drop(record.apply(change)));
+            }
+            shift @ 7..10 => {
+                let now = world.record().now();
+                world.record().clock_shifts.push(now);
+                world.record().clock.shift_wall(SignedDuration::from_mins(if shift == 7 { 11 } else { -30 }));
+                if shift == 8 {
+                    tokio::time::advance(Duration::from_secs(11 * 60)).await;
+                }
+            }
+            10 => {
+                if let Ok(caller) = self.gate.caller(&self.sessions[1]) {
+                    let _ = self.gate.end_own_session(&caller).await;
+                    let now = world.record().now();
+                    world.record().sessions_ended.insert(1, now);
+                }
+            }
+            11..15 => self.settle().await,
+            _ => self.gate.sweep().await.unwrap(),
+        }
+    }
+
+    async fn settle(&self) {
+        let references: Vec<_> = self.world.record().cards.keys().cloned().collect();
+        for reference in references {
+            let (id, outcome) =
+                (self.id_of(&reference), [Status::Succeeded, Status::Failed][self.world.below(2)]);
+            // Noted first, since the server may crash before it answers.
+            let before =
+                std::mem::replace(&mut self.world.record().cards.get_mut(&reference).unwrap().settled, true);
+            let settled = self.gate.settle(&self.approver, &id, outcome, None).await.is_ok();
+            self.world.record().cards.get_mut(&reference).unwrap().settled = before || settled;
+        }
+    }
+
+    /// After the last crash: lets recovery run, and asks for each card's final state.
+    async fn wind_down(&self) -> Vec<(String, Value)> {
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        self.gate.drain().await;
+        let (references, mut details): (Vec<_>, _) =
+            (self.world.record().cards.keys().cloned().collect(), Vec::new());
+        for reference in references {
+            let detail = self.gate.detail(&self.approver, &self.id_of(&reference)).await.unwrap();
+            details.push((reference, json!(detail)));
+        }
+        self.gate.close().unwrap();
+        details
+    }
+
+    fn id_of(&self, reference: &str) -> Id {
+        self.world.record().cards[reference].answer["id"].as_str().unwrap().into()
+    }
+}

@@ -1,0 +1,59 @@
+//! Promises 5 to 9 over thousands of random histories of the real gate, ledger and log.
+//!
+//! Time is virtual and a crash drops every task where it stands. `IFMATCH_SEED=N` runs one history.
+
+mod actors;
+mod judge;
+mod world;
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+const HISTORIES: u64 = 2_000;
+
+#[test]
+fn the_promises_hold_in_random_histories() {
+    let one = std::env::var("IFMATCH_SEED").ok().map(|seed| seed.parse::<u64>().unwrap());
+    let (next, end) = one.map_or((AtomicU64::new(0), HISTORIES), |seed| (seed.into(), seed + 1));
+    let (catalog, seen) = (world::catalog(), Mutex::new(BTreeMap::<String, usize>::new()));
+    std::thread::scope(|scope| {
+        for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
+            scope.spawn(|| {
+                for seed in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+                    .take_while(|seed| *seed < end)
+                {
+                    let history = std::panic::AssertUnwindSafe(|| actors::live(seed, &catalog));
+                    let outcomes = std::panic::catch_unwind(history).unwrap_or_else(|_| {
+                        next.store(end, Ordering::Relaxed);
+                        panic!("the history with IFMATCH_SEED={seed} broke a promise")
+                    });
+                    outcomes
+                        .into_iter()
+                        .for_each(|outcome| *seen.lock().unwrap().entry(outcome).or_default() += 1);
+                }
+            });
+        }
+    });
+    let seen = seen.into_inner().unwrap();
+    println!("{seen:?}");
+    // Histories in which nothing happens would keep every promise.
+    for outcome in [
+        "succeeded",
+        "uncertain",
+        "unknown",
+        "settled",
+        "stale",
+        "failed",
+        "partial",
+        "denied",
+        "expired",
+        "resent",
+        "crash in flight",
+    ] {
+        assert!(
+            one.is_some() || seen.get(outcome).is_some_and(|count| *count >= 10),
+            "too few histories have `{outcome}`"
+        );
+    }
+}
