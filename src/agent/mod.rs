@@ -1,6 +1,7 @@
 //! Faces for agents. They translate and decide nothing.
 
 pub mod http;
+pub mod mcp;
 
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use axum::Router;
 
 use crate::gate::Gate;
 
-/// Everything that the agent listener serves.
-pub fn router(gate: Arc<Gate>) -> Router {
-    http::routes().with_state(gate)
+/// Everything that the agent listener serves. `mcp_hosts` are its names besides loopback.
+pub fn router(gate: Arc<Gate>, mcp_hosts: &[String]) -> Router {
+    http::routes().with_state(gate.clone()).merge(mcp::routes(gate, mcp_hosts))
 }

@@ -28,20 +28,21 @@ impl Proposal {
         Self { args, reason: None, confirm: None, wait: Duration::ZERO, patience: LONGEST_WAIT }
     }
 
-    /// From `{args, reason?, confirm?, wait?}`.
+    /// From `{args, reason?, confirm?, wait?, patience?}`.
     pub fn parse(body: &[u8], limits: &Limits) -> Result<Self, Refusal> {
         let mut proposal = Self::new(Map::new());
         for (key, value) in parse_json(body, limits)? {
             match (key.as_str(), value) {
-                ("reason" | "confirm" | "wait", Value::Null) => {}
+                ("reason" | "confirm" | "wait" | "patience", Value::Null) => {}
                 ("args", Value::Object(args)) => proposal.args = args,
                 ("reason", Value::String(reason)) => proposal.reason = Some(reason),
                 ("confirm", Value::String(code)) => proposal.confirm = Some(code),
                 ("wait", wait) => proposal.wait = parse_wait(wait.as_f64())?,
+                ("patience", most) => proposal.patience = parse_wait(most.as_f64())?,
                 ("args", _) => return Err(Refusal::invalid("`args` must be an object")),
                 ("reason" | "confirm", _) => return Err(Refusal::invalid(format!("`{key}` must be text"))),
                 _ => {
-                    let advice = suggest(&key, ["args", "reason", "confirm", "wait"]);
+                    let advice = suggest(&key, ["args", "reason", "confirm", "wait", "patience"]);
                     return Err(Refusal::invalid(format!(
                         "a call has no field `{}`; {advice}",
                         inert(&key, 64)
@@ -59,7 +60,10 @@ pub fn parse_wait(seconds: Option<f64>) -> Result<Duration, Refusal> {
         .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
         .filter(|wait| *wait <= LONGEST_WAIT);
     wait.ok_or_else(|| {
-        Refusal::invalid(format!("`wait` must be a number of seconds from 0 to {}", LONGEST_WAIT.as_secs()))
+        Refusal::invalid(format!(
+            "a time to wait must be a number of seconds from 0 to {}",
+            LONGEST_WAIT.as_secs()
+        ))
     })
 }
 

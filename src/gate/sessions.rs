@@ -54,6 +54,11 @@ impl Gate {
         self.caller_by_hash(&token_hash).ok_or_else(|| self.refuse(None, None, &no_session()))
     }
 
+    /// The same caller under the present vault and policies, for a face that holds one for long.
+    pub fn caller_now(&self, caller: &Caller) -> Result<Caller, Reply> {
+        self.caller_by_hash(&caller.session.token_hash).ok_or_else(|| self.refuse(None, None, &no_session()))
+    }
+
     /// Whether this is an agent's token, for a face that should not read a stranger's body.
     pub fn knows_agent(&self, agent_token: &str) -> bool {
         self.agent(agent_token).is_some()
@@ -111,6 +116,7 @@ impl Gate {
             json!({
                 "name": action.name, "description": action.description, "approval": approval,
                 "input_schema": action.signature.schema(), "changes": changes, "reversible": reversible,
+                "tool": action.tool_name(),
             })
         };
         self.reply(Outcome::Described, &json!({ "items": caller.offers().map(describe).collect::<Vec<_>>() }))

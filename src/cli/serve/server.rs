@@ -59,7 +59,7 @@ impl Server {
         let gate = Gate::start(options, contents, catalog).await?;
 
         let (stop, tasks, reload) = (CancellationToken::new(), TaskTracker::new(), Arc::new(Notify::new()));
-        tasks.spawn(agents.serve(agent::router(gate.clone()), false, stop.clone()));
+        tasks.spawn(agents.serve(agent::router(gate.clone(), &settings.mcp_hosts), false, stop.clone()));
         tasks.spawn(operators.serve(operator::start(gate.clone(), vault), true, stop.clone()));
         if let Some(health) = health {
             tasks.spawn(health.serve(operator::health::router(gate.clone()), false, stop.clone()));

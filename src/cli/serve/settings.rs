@@ -20,6 +20,9 @@ pub struct Args {
     /// The operator listener's address as people's browsers reach it
     #[arg(long, env = "IFMATCH_PUBLIC_URL", value_name = "URL")]
     public_url: Option<crate::policy::Origin>,
+    /// A name by which MCP clients reach the agent listener, besides loopback
+    #[arg(long = "mcp-host", env = "IFMATCH_MCP_HOSTS", value_name = "HOST", value_delimiter = ',')]
+    mcp_hosts: Vec<String>,
     /// Trust the policies in this folder instead of the vault's. SIGHUP reloads them
     #[arg(long, value_name = "DIR")]
     policies: Option<PathBuf>,
@@ -45,6 +48,7 @@ pub struct Settings {
     pub operator_listen: Address,
     pub health_listen: Option<Address>,
     pub public_url: Option<String>,
+    pub mcp_hosts: Vec<String>,
     pub policies: Option<PathBuf>,
     /// The certificate's file and the key's.
     pub tls: Option<(PathBuf, PathBuf)>,
@@ -56,8 +60,18 @@ impl Settings {
     /// The defaults, on whichever loopback ports are free.
     pub fn on_free_ports() -> Self {
         let (listen, operator_listen) = (Address::loopback(0), Address::loopback(0));
-        let (health_listen, public_url, policies, tls, limits, json_logs) = Default::default();
-        Self { listen, operator_listen, health_listen, public_url, policies, tls, limits, json_logs }
+        let (health_listen, public_url, mcp_hosts, policies, tls, limits, json_logs) = Default::default();
+        Self {
+            listen,
+            operator_listen,
+            health_listen,
+            public_url,
+            mcp_hosts,
+            policies,
+            tls,
+            limits,
+            json_logs,
+        }
     }
 }
 
@@ -90,6 +104,7 @@ impl Args {
             operator_listen,
             health_listen: self.health_listen,
             public_url,
+            mcp_hosts: self.mcp_hosts,
             policies: self.policies,
             tls,
             limits,
