@@ -172,17 +172,7 @@ impl Calling<'_> {
     }
 
     async fn await_session(&self) -> Result<()> {
-        let mut state = self.session.get("/v1/sessions/current").await?;
-        if status(&state) == "pending" && !self.wait().is_zero() {
-            tell!(
-                "Waiting for an approver to authorise the session {}: `ifmatch review`.",
-                state.text("/id")
-            );
-        }
-        while status(&state) == "pending" && !self.wait().is_zero() {
-            state =
-                self.session.get(&format!("/v1/sessions/current?wait={}", self.wait().as_secs_f32())).await?;
-        }
+        let state = self.session.authorised(|| self.wait()).await?;
         if self.session.own { state.accepted().map(drop) } else { Ok(()) }
     }
 

@@ -1,7 +1,11 @@
-//! Commands that an agent runs. None of them needs the home or a provider's credential.
+//! Commands for agents. Only `connect` opens the vault, and none holds a provider's credential.
 
 pub mod arguments;
 mod call;
+mod connect;
+mod isolate;
+mod mcp;
+mod run;
 mod session;
 
 use clap::Subcommand;
@@ -10,17 +14,45 @@ use super::{Home, Result, block_on};
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Add an agent for an MCP client, and print that client's configuration
+    Connect(connect::Args),
     /// Call an operation, as an agent
     ///
     /// The server is IFMATCH_URL. With IFMATCH_SESSION this makes one call in that session. With
     /// IFMATCH_TOKEN or IFMATCH_TOKEN_FILE it opens its own and stays for the decision.
     Call(call::Args),
+    /// Offer an agent's operations as MCP tools, on standard input and output
+    ///
+    /// The server is IFMATCH_URL. This works in IFMATCH_SESSION, or opens one session with
+    /// IFMATCH_TOKEN or IFMATCH_TOKEN_FILE and ends it on exit.
+    Mcp,
+    /// Run a command in a session of its own
+    ///
+    /// The session is opened with IFMATCH_TOKEN or IFMATCH_TOKEN_FILE, and ends with the command.
+    /// The command gets IFMATCH_URL and IFMATCH_SESSION, and not the agent's token.
+    Run(run::Args),
+    #[command(hide = true)]
+    Isolated(isolate::Inside),
 }
 
 impl Command {
-    pub fn run(self, _home: &Home) -> Result {
+    pub fn run(self, home: &Home) -> Result {
         match self {
+            Self::Connect(args) => args.run(home),
             Self::Call(args) => block_on(args.run()),
+            Self::Mcp => block_on(mcp::run()),
+            Self::Run(args) => block_on(args.run(home)),
+            Self::Isolated(args) => args.run(),
         }
     }
+}
+
+/// The words as one would type them to a POSIX shell.
+fn shell_line(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let quote = |word: &str| {
+        let plain =
+            !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "_-./=:,@+".contains(c));
+        if plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+    };
+    words.into_iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" ")
 }

@@ -1,5 +1,7 @@
 //! The session in which an agent's command works: one that it was handed, or one of its own.
 
+use std::time::Duration;
+
 use http::Method;
 use ifmatch_vault::SecretText;
 use serde_json::{Value, json};
@@ -7,7 +9,13 @@ use serde_json::{Value, json};
 use crate::cli::client::{Answer, Client};
 use crate::cli::{Failure, Result, prompt};
 
-pub const DEFAULT_URL: &str = "http://127.0.0.1:7411";
+pub const URL: &str = "IFMATCH_URL";
+pub const SESSION: &str = "IFMATCH_SESSION";
+pub const TOKEN: &str = "IFMATCH_TOKEN";
+pub const TOKEN_FILE: &str = "IFMATCH_TOKEN_FILE";
+const DEFAULT_URL: &str = "http://127.0.0.1:7411";
+/// A server that hangs must not keep a finished command from exiting.
+const FAREWELL: Duration = Duration::from_secs(10);
 
 pub struct Session {
     client: Client,
@@ -19,11 +27,15 @@ pub struct Session {
 impl Session {
     /// `IFMATCH_SESSION` if it is set, or else a new session with `label`.
     pub async fn from_env(label: &str) -> Result<Self> {
-        let client = Client::from_env("IFMATCH_URL", DEFAULT_URL)?;
-        match variable("IFMATCH_SESSION") {
-            Some(token) => Ok(Self { client, token: token.into(), own: false }),
+        let client = client()?;
+        match Self::handed(&client) {
+            Some(session) => Ok(session),
             None => Self::open(client, &agent_token()?, label).await,
         }
+    }
+
+    pub fn handed(client: &Client) -> Option<Self> {
+        variable(SESSION).map(|token| Self { client: client.clone(), token: token.into(), own: false })
     }
 
     pub async fn open(client: Client, agent_token: &SecretText, label: &str) -> Result<Self> {
@@ -32,6 +44,26 @@ impl Session {
             .await?
             .accepted()?;
         Ok(Self { client, token: opened["token"].as_str().unwrap_or_default().to_owned().into(), own: true })
+    }
+
+    pub fn token(&self) -> &SecretText {
+        &self.token
+    }
+
+    /// Its state, once a person has decided on it or `wait` gives no more time.
+    pub async fn authorised(&self, wait: impl Fn() -> Duration) -> Result<Answer> {
+        let waiting = |state: &Answer| state.json["status"] == "pending" && !wait().is_zero();
+        let mut state = self.get("/v1/sessions/current").await?;
+        if waiting(&state) {
+            tell!(
+                "Waiting for an approver to authorise the session {}: `ifmatch review`.",
+                state.text("/id")
+            );
+        }
+        while waiting(&state) {
+            state = self.get(&format!("/v1/sessions/current?wait={}", wait().as_secs_f32())).await?;
+        }
+        Ok(state)
     }
 
     pub async fn get(&self, path: &str) -> Result<Answer> {
@@ -45,13 +77,28 @@ impl Session {
     /// Voids its codes. If the server cannot be told, the session runs out by itself.
     pub async fn close(&self) {
         if self.own {
-            let _ = self.client.send(Method::DELETE, "/v1/sessions/current", &self.token, None).await;
+            let end = self.client.send(Method::DELETE, "/v1/sessions/current", &self.token, None);
+            if !matches!(tokio::time::timeout(FAREWELL, end).await, Ok(Ok(_))) {
+                tell!("The server could not be told to end the session, which stays open until it runs out.");
+            }
         }
     }
 }
 
+pub fn client() -> Result<Client> {
+    Client::from_env(URL, DEFAULT_URL)
+}
+
+/// Keeps this user's other processes, our own child among them, from reading the tokens in our
+/// memory and environment.
+pub fn keep_private() -> Result<()> {
+    #[cfg(target_os = "linux")]
+    rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
+    Ok(())
+}
+
 pub fn agent_token() -> Result<SecretText> {
-    match (variable("IFMATCH_TOKEN"), variable("IFMATCH_TOKEN_FILE")) {
+    match (variable(TOKEN), variable(TOKEN_FILE)) {
         (Some(token), _) => Ok(token.into()),
         (None, Some(path)) => prompt::secret_file(path.as_ref()),
         (None, None) => Err(Failure::usage(
@@ -60,6 +107,6 @@ pub fn agent_token() -> Result<SecretText> {
     }
 }
 
-fn variable(name: &str) -> Option<String> {
+pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
