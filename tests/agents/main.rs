@@ -1,0 +1,10 @@
+//! The faces for agents, through the real binary. What needs more than Rust is in `outside.rs`.
+
+#![allow(clippy::unwrap_used)]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod commands;
+mod common;
+mod mcp;
