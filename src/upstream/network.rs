@@ -10,7 +10,7 @@ use futures_util::future::BoxFuture;
 use http::Uri;
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::Incoming;
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder, MaybeHttpsStream};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
@@ -26,7 +26,7 @@ use tower_service::Service;
 
 use super::SetupError;
 use super::transport::{Connection, Dialer, Exchange, Failure, Identity, Transport};
-use crate::policy::Url;
+use crate::policy::{Origin, Url};
 
 type BoxError = Box<dyn Error + Send + Sync>;
 
@@ -39,6 +39,24 @@ impl Network {
     pub fn from_env() -> Self {
         Self { proxies: Arc::new(Matcher::from_env()) }
     }
+
+    /// A bare connection, for a WebSocket, by the same proxies and authorities as a request.
+    pub async fn connect(&self, origin: &Origin) -> Result<MaybeHttpsStream<TokioIo<TcpStream>>, Failure> {
+        let connect =
+            async { self.connector(client_config(None, None)?).call(origin.to_string().parse()?).await };
+        connect.await.map_err(|error: BoxError| not_connected(&*error))
+    }
+
+    fn connector(&self, tls: ClientConfig) -> HttpsConnector<ByProxy> {
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        HttpsConnectorBuilder::new()
+            .with_tls_config(tls)
+            .https_or_http()
+            .enable_http1()
+            .wrap_connector(ByProxy { tcp, proxies: self.proxies.clone() })
+    }
 }
 
 impl Dialer for Network {
@@ -47,14 +65,7 @@ impl Dialer for Network {
         ca_pem: Option<&str>,
         identity: Option<Identity>,
     ) -> Result<Arc<dyn Transport>, SetupError> {
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        let connector = HttpsConnectorBuilder::new()
-            .with_tls_config(client_config(ca_pem, identity)?)
-            .https_or_http()
-            .enable_http1()
-            .wrap_connector(ByProxy { tcp, proxies: self.proxies.clone() });
+        let connector = self.connector(client_config(ca_pem, identity)?);
         let pool = Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(Duration::from_secs(50))
