@@ -3,12 +3,24 @@
 use anstyle::Style;
 
 use super::output::{BOLD, DIM, RED, YELLOW};
+use crate::base::text::inert;
+use crate::operator::card::Card;
 use crate::operator::view::{CardView, Row, Tone};
 
-/// Each line begins with the card's own border, which its inert text cannot imitate.
+const LABEL_WIDTH: usize = 13;
+const NARROWEST_TEXT: usize = 20;
+
+/// Each line begins with the card's own border and the label's column. Long text is wrapped here,
+/// since the terminal's own wrapping would let it start a line and pass for a row.
 pub fn render(card: &CardView) -> String {
     let edge = if card.irreversible { RED } else { YELLOW };
-    let mut text = format!("{edge}┌{edge:#} {BOLD}{}{BOLD:#}\n", card.headline);
+    let columns = rustix::termios::tcgetwinsize(std::io::stderr()).map_or(0, |size| usize::from(size.ws_col));
+    let room =
+        |indent| if columns == 0 { usize::MAX } else { columns.saturating_sub(indent).max(NARROWEST_TEXT) };
+    let mut text = String::new();
+    for (n, part) in wrap(&card.headline, room(2)).into_iter().enumerate() {
+        text += &format!("{edge}{}{edge:#} {BOLD}{part}{BOLD:#}\n", if n == 0 { '┌' } else { '┆' });
+    }
     let mut add = |row: &Row, folded: bool| {
         let style = match row.tone {
             _ if folded => DIM,
@@ -18,14 +30,53 @@ pub fn render(card: &CardView) -> String {
             Tone::Unverified => Style::new().italic(),
         };
         let unverified = if row.tone == Tone::Unverified { " (unverified)" } else { "" };
-        for (n, line) in row.lines.iter().enumerate() {
-            let label = if n == 0 { row.label } else { "" };
-            text += &format!(
-                "{edge}│{edge:#} {DIM}{label:<13}{DIM:#} {style}{line}{style:#}{DIM}{unverified}{DIM:#}\n"
-            );
+        let mut label = row.label;
+        for line in &row.lines {
+            for part in wrap(&format!("{line}{unverified}"), room(LABEL_WIDTH + 3)) {
+                let label = std::mem::take(&mut label);
+                text +=
+                    &format!("{edge}│{edge:#} {DIM}{label:<LABEL_WIDTH$}{DIM:#} {style}{part}{style:#}\n");
+            }
         }
     };
     card.rows.iter().for_each(|row| add(row, false));
     card.details.iter().for_each(|row| add(row, true));
     text + &format!("{edge}└{edge:#}")
+}
+
+/// With its id, and where it stands.
+pub fn render_standing(card: &Card) -> String {
+    let until =
+        card.expires_at.map(|time| format!(", until {} UTC", time.strftime("%H:%M"))).unwrap_or_default();
+    format!("{} {}  {}{until}", render(&card.view), inert(card.id.as_str(), 100), card.standing)
+}
+
+/// Breaks at a space where there is one. Anything that may be two cells wide is counted as two.
+fn wrap(mut text: &str, room: usize) -> Vec<&str> {
+    let mut parts = Vec::new();
+    loop {
+        let mut width = 0;
+        let overflows = |(_, c): &(usize, char)| {
+            width += if *c < '\u{1100}' { 1 } else { 2 };
+            width > room
+        };
+        let Some((end, _)) = text.char_indices().find(overflows) else { break };
+        let (part, rest) = text.split_at(text[..end].rfind(' ').map_or(end, |space| space + 1));
+        parts.push(part);
+        text = rest;
+    }
+    parts.push(text);
+    parts
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn wrapping_loses_nothing_and_overflows_nowhere() {
+        assert_eq!(wrap("one two three", 8), ["one two ", "three"]);
+        assert_eq!(wrap("abcdefghij", 4), ["abcd", "efgh", "ij"]);
+        assert_eq!(wrap("本番環境", 5), ["本番", "環境"]);
+    }
 }

@@ -58,6 +58,12 @@ pub struct SessionCard {
     pub expires_at: Timestamp,
 }
 
+impl SessionCard {
+    pub fn digest(&self) -> Digest {
+        Digest::of(to_json(&(&self.id, &self.agent, &self.label, self.standing)))
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ActionView {
     pub id: Id,
@@ -128,15 +134,11 @@ impl Gate {
             if approver.is_none_or(|approver| self.may_authorise(approver, session))
                 && !self.clock().passed(session.ends)
             {
-                let (id, digest, what) = (
-                    session.id.clone(),
-                    session_digest(session),
-                    WaitingFor::Session(self.session_card(session)),
-                );
+                let card = self.session_card(session);
                 waiting.push(Waiting {
-                    id,
-                    digest,
-                    what,
+                    id: session.id.clone(),
+                    digest: card.digest(),
+                    what: WaitingFor::Session(card),
                     created: session.opened,
                     expires_at: Some(session.ends.wall),
                     approved_by: Vec::new(),
@@ -214,6 +216,10 @@ impl Gate {
             views.push(self.view(action).await?);
         }
         Ok(views)
+    }
+
+    pub async fn action(&self, approver: &Approver, id: &Id) -> Result<ActionView, Denied> {
+        Ok(self.view(self.own_action(approver, id).await?).await?)
     }
 
     pub async fn detail(&self, approver: &Approver, id: &Id) -> Result<Detail, Denied> {
@@ -300,7 +306,7 @@ impl Gate {
             if !self.may_authorise(approver, &session) {
                 return Err(Denied::NotYours);
             }
-            if digest != session_digest(&session) {
+            if digest != self.session_card(&session).digest() {
                 return Err(Undecidable::OtherDigest.into());
             }
             let details = json!({ "approver": approver.name, "comment": comment, "assertion": assertion });
@@ -400,8 +406,4 @@ impl Gate {
         }
         outcome
     }
-}
-
-fn session_digest(session: &Session) -> Digest {
-    Digest::of(to_json(&(&session.id, &session.agent, &session.label, session.standing)))
 }

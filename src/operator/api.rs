@@ -2,29 +2,30 @@
 
 use std::sync::Arc;
 
-use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request, State};
-use axum::response::{IntoResponse, Response};
+use axum::extract::{FromRequest, Path, Query, Request, State};
 use axum::routing::{delete, get, post};
 use axum::{Json, Router};
-use http::request::Parts;
 use http::{StatusCode, Uri};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::agent::http::{bearer, read_body};
+use super::Operator;
+use super::problem::Problem;
+use crate::agent::http::read_body;
 use crate::base::Id;
-use crate::base::text::inert;
-use crate::gate::{Approver, Denied, Gate, Verdict, parse_json};
-use crate::ledger::{Decision, LedgerError, Status, Undecidable};
+use crate::gate::{Approver, Verdict, parse_json};
+use crate::ledger::{Decision, Status};
 
 const ACTIONS_LISTED: usize = 100;
 const MOST_ACTIONS_LISTED: usize = 1_000;
 
-type Answer = Result<Json<Value>, Problem>;
+pub(super) type Answer = Result<Json<Value>, Problem>;
+pub(super) type Shared = State<Arc<Operator>>;
 
-pub(super) fn routes() -> Router<Arc<Gate>> {
+pub(super) fn routes() -> Router<Arc<Operator>> {
     Router::new()
+        .route("/v1/challenge", get(challenge))
         .route("/v1/approvals", get(waiting))
         .route("/v1/approvals/{id}", post(decide))
         .route("/v1/actions", get(actions))
@@ -37,8 +38,13 @@ pub(super) fn routes() -> Router<Arc<Gate>> {
         .method_not_allowed_fallback(no_route)
 }
 
-async fn waiting(State(gate): State<Arc<Gate>>, approver: Approver) -> Answer {
-    Ok(Json(json!({ "items": gate.waiting(Some(&approver)).await? })))
+/// Needs no token, and stores nothing.
+async fn challenge(State(operator): Shared) -> Json<Value> {
+    Json(json!({ "challenge": operator.challenges.issue() }))
+}
+
+async fn waiting(State(operator): Shared, approver: Approver) -> Answer {
+    Ok(Json(json!({ "items": operator.gate.waiting(Some(&approver)).await? })))
 }
 
 #[derive(Deserialize)]
@@ -50,7 +56,7 @@ struct DecisionBody {
 }
 
 async fn decide(
-    State(gate): State<Arc<Gate>>,
+    State(operator): Shared,
     approver: Approver,
     Path(id): Path<Id>,
     Body(body): Body<DecisionBody>,
@@ -62,7 +68,7 @@ async fn decide(
         comment: body.comment,
         assertion: None,
     };
-    gate.decide(&approver, &id, verdict).await?;
+    operator.gate.decide(&approver, &id, verdict).await?;
     Ok(Json(json!({ "id": id, "decision": body.decision })))
 }
 
@@ -73,7 +79,7 @@ struct ActionsQuery {
     limit: Option<usize>,
 }
 
-async fn actions(State(gate): State<Arc<Gate>>, approver: Approver, uri: Uri) -> Answer {
+async fn actions(State(operator): Shared, approver: Approver, uri: Uri) -> Answer {
     let Query(query) =
         Query::<ActionsQuery>::try_from_uri(&uri).map_err(|error| Problem::invalid(&error.body_text()))?;
     let limit = query.limit.unwrap_or(ACTIONS_LISTED);
@@ -82,11 +88,11 @@ async fn actions(State(gate): State<Arc<Gate>>, approver: Approver, uri: Uri) ->
             "`limit` is at most {MOST_ACTIONS_LISTED}; `ifmatch audit show` has the rest"
         )));
     }
-    Ok(Json(json!({ "items": gate.actions(&approver, query.status, limit).await? })))
+    Ok(Json(json!({ "items": operator.gate.actions(&approver, query.status, limit).await? })))
 }
 
-async fn detail(State(gate): State<Arc<Gate>>, approver: Approver, Path(id): Path<Id>) -> Answer {
-    Ok(Json(json!(gate.detail(&approver, &id).await?)))
+async fn detail(State(operator): Shared, approver: Approver, Path(id): Path<Id>) -> Answer {
+    Ok(Json(json!(operator.gate.detail(&approver, &id).await?)))
 }
 
 #[derive(Deserialize)]
@@ -97,25 +103,27 @@ struct SettleBody {
 }
 
 async fn settle(
-    State(gate): State<Arc<Gate>>,
+    State(operator): Shared,
     approver: Approver,
     Path(id): Path<Id>,
     Body(body): Body<SettleBody>,
 ) -> Answer {
-    Ok(Json(json!({ "id": id, "status": gate.settle(&approver, &id, body.outcome, body.comment).await? })))
+    Ok(Json(
+        json!({ "id": id, "status": operator.gate.settle(&approver, &id, body.outcome, body.comment).await? }),
+    ))
 }
 
-async fn sessions(State(gate): State<Arc<Gate>>, _: Approver) -> Answer {
-    Ok(Json(json!({ "items": gate.sessions() })))
+async fn sessions(State(operator): Shared, _: Approver) -> Answer {
+    Ok(Json(json!({ "items": operator.gate.sessions() })))
 }
 
-async fn end_session(State(gate): State<Arc<Gate>>, approver: Approver, Path(id): Path<Id>) -> Answer {
-    gate.end_session(&approver, &id).await?;
+async fn end_session(State(operator): Shared, approver: Approver, Path(id): Path<Id>) -> Answer {
+    operator.gate.end_session(&approver, &id).await?;
     Ok(Json(json!({ "id": id, "status": "ended" })))
 }
 
-async fn pauses(State(gate): State<Arc<Gate>>, _: Approver) -> Answer {
-    Ok(Json(json!(gate.pauses().await?)))
+async fn pauses(State(operator): Shared, _: Approver) -> Answer {
+    Ok(Json(json!(operator.gate.pauses().await?)))
 }
 
 #[derive(Deserialize)]
@@ -126,82 +134,30 @@ struct PauseBody {
     comment: Option<String>,
 }
 
-async fn set_paused(
-    State(gate): State<Arc<Gate>>,
-    approver: Approver,
-    Body(body): Body<PauseBody>,
-) -> Answer {
-    Ok(Json(json!(gate.set_paused(&approver, body.paused, body.agent, body.comment).await?)))
+async fn set_paused(State(operator): Shared, approver: Approver, Body(body): Body<PauseBody>) -> Answer {
+    Ok(Json(json!(operator.gate.set_paused(&approver, body.paused, body.agent, body.comment).await?)))
 }
 
 async fn no_route(_: Approver) -> Problem {
-    Problem(
+    Problem::new(
         StatusCode::NOT_FOUND,
         "not_found",
-        "the operator API has no such route; start from `GET /v1/approvals`".into(),
+        "the operator API has no such route; start from `GET /v1/approvals`",
     )
 }
 
-impl FromRequestParts<Arc<Gate>> for Approver {
-    type Rejection = Problem;
-
-    async fn from_request_parts(parts: &mut Parts, gate: &Arc<Gate>) -> Result<Self, Problem> {
-        let message = "this is not an approver's token; use the one that `ifmatch approver add` printed";
-        gate.approver(bearer(&parts.headers))
-            .ok_or_else(|| Problem(StatusCode::UNAUTHORIZED, "unauthenticated", message.into()))
-    }
-}
-
 /// A JSON body, read as strictly as an agent's.
-struct Body<T>(T);
+pub(super) struct Body<T>(pub T);
 
-impl<T: DeserializeOwned> FromRequest<Arc<Gate>> for Body<T> {
+impl<T: DeserializeOwned> FromRequest<Arc<Operator>> for Body<T> {
     type Rejection = Problem;
 
-    async fn from_request(request: Request, gate: &Arc<Gate>) -> Result<Self, Problem> {
+    async fn from_request(request: Request, operator: &Arc<Operator>) -> Result<Self, Problem> {
         let (head, body) = request.into_parts();
-        let fields = read_body(&head.headers, body, gate.limits())
+        let fields = read_body(&head.headers, body, operator.gate.limits())
             .await
-            .and_then(|body| parse_json(&body, gate.limits()));
+            .and_then(|body| parse_json(&body, operator.gate.limits()));
         let fields = fields.map_err(|refusal| Problem::invalid(&refusal.cause))?;
         serde_json::from_value(fields.into()).map(Self).map_err(|error| Problem::invalid(&error.to_string()))
-    }
-}
-
-/// A refusal: its status, code and message.
-pub struct Problem(StatusCode, &'static str, String);
-
-impl Problem {
-    fn invalid(cause: &str) -> Self {
-        Self(StatusCode::BAD_REQUEST, "invalid_arguments", inert(cause, 500))
-    }
-}
-
-impl From<Denied> for Problem {
-    fn from(denied: Denied) -> Self {
-        let (status, code) = match denied {
-            Denied::NotFound | Denied::NoSuchAgent => (StatusCode::NOT_FOUND, "not_found"),
-            Denied::NotYours => (StatusCode::FORBIDDEN, "not_allowed"),
-            Denied::Undecidable(Undecidable::NeedsPasskey) => (StatusCode::FORBIDDEN, "passkey_required"),
-            Denied::Undecidable(_) | Denied::SessionDecided | Denied::NotUnknown(_) => {
-                (StatusCode::CONFLICT, "conflict")
-            }
-            Denied::NotAnOutcome => (StatusCode::BAD_REQUEST, "invalid_arguments"),
-            Denied::Ledger(_) => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
-        };
-        Self(status, code, denied.to_string())
-    }
-}
-
-impl From<LedgerError> for Problem {
-    fn from(error: LedgerError) -> Self {
-        Denied::from(error).into()
-    }
-}
-
-impl IntoResponse for Problem {
-    fn into_response(self) -> Response {
-        (self.0, Json(json!({ "status": "rejected", "error": { "code": self.1, "message": self.2 } })))
-            .into_response()
     }
 }

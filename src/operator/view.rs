@@ -4,25 +4,43 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::base::text::inert;
-use crate::gate::{Earlier, Named, SessionCard, Summary, WaitingFor};
+use crate::gate::{Detail, Earlier, Edit, Named, SessionCard, Summary, WaitingFor};
+
+/// From this many targets on, approving an irreversible change means typing their number.
+const LARGE_SET: usize = 10;
 
 /// Every string is one line of inert text. A surface still escapes it for its own markup.
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct CardView {
     /// What will happen.
     pub headline: String,
     pub irreversible: bool,
+    /// The number that a person must type to approve, if any.
+    pub count_to_type: Option<usize>,
+    pub needs_passkey: bool,
     /// In the order in which a person needs them.
     pub rows: Vec<Row>,
     /// To be folded away.
     pub details: Vec<Row>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Row {
     pub label: &'static str,
     pub lines: Vec<String>,
     pub tone: Tone,
+    /// The same lines as field, before and after, for a surface that can draw a table.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub edits: Vec<[String; 3]>,
+}
+
+/// One target of the full list, with nothing cut short.
+#[derive(Debug, Serialize)]
+pub struct Entry {
+    pub title: String,
+    /// What became of it, once the change was confirmed.
+    pub status: Option<String>,
+    pub lines: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -38,12 +56,8 @@ pub enum Tone {
 impl CardView {
     pub fn of(waiting: &WaitingFor) -> Self {
         match waiting {
-            WaitingFor::Action(summary) => Self::of_action(summary),
+            WaitingFor::Action(summary) | WaitingFor::Unknown(summary) => Self::of_action(summary),
             WaitingFor::Session(session) => Self::of_session(session),
-            WaitingFor::Unknown(summary) => {
-                let card = Self::of_action(summary);
-                Self { headline: format!("Sent, and the outcome is unknown: {}", card.headline), ..card }
-            }
         }
     }
 
@@ -82,13 +96,11 @@ impl CardView {
         let rows = [
             row("Target", Plain, targets),
             row("Account", Plain, card.account.iter().chain(&card.parents).map(named)),
-            row(
-                "Changes",
-                Plain,
-                card.edits
-                    .iter()
-                    .map(|edit| format!("{}: {} → {}", edit.field, plain(&edit.before), plain(&edit.after))),
-            ),
+            Row {
+                edits: card.edits.iter().map(|edit| cells(edit).map(|cell| line(&cell))).collect(),
+                ..row("Changes", Plain, card.edits.iter().map(edited))
+            },
+            row("With", Plain, pairs(&other_arguments(card))),
             row("Facts", Plain, pairs(&card.facts)),
             row("Provider says", Plain, card.preview.iter().flat_map(pairs)),
             row("Goes with it", Warning, card.cascade.iter().cloned()),
@@ -105,11 +117,11 @@ impl CardView {
             row("Not proven", Warning, card.caveats.iter().cloned()),
             row("Needs", Plain, needs.into_iter().flatten()),
             row("Asked by", Plain, [card.agent.name.clone()]),
-            row("Arguments", Plain, pairs(&card.args)),
             unverified(card.agent.reason.as_ref(), card.agent.label.as_ref()),
         ];
         let details = [
             row("Operation", Plain, [card.operation.clone()]),
+            row("Arguments", Plain, pairs(&card.args)),
             row("Request", Plain, card.request.clone()),
             row(
                 "Version",
@@ -121,6 +133,8 @@ impl CardView {
         Self {
             headline: line(&card.effect),
             irreversible: !card.reversible,
+            count_to_type: (!card.reversible && card.count >= LARGE_SET).then_some(card.count),
+            needs_passkey: card.passkey,
             rows: filled(rows),
             details: filled(details),
         }
@@ -140,14 +154,75 @@ impl CardView {
         Self {
             headline: line(&format!("Lets the agent {} open a session.", session.agent)),
             irreversible: false,
+            count_to_type: None,
+            needs_passkey: false,
             rows: filled(rows),
             details,
         }
     }
 }
 
+/// The arguments, then every target with all that is known of it: for an unknown outcome, the evidence.
+pub fn full_list(detail: &Detail) -> Vec<Entry> {
+    let whole = |text: String| inert(&text, usize::MAX);
+    let arguments = Entry {
+        title: "Arguments".into(),
+        status: None,
+        lines: pairs(&detail.plan.args).into_iter().map(whole).collect(),
+    };
+    let targets = detail.plan.targets.iter().enumerate().map(|(position, frozen)| {
+        let item = detail.items.get(position).unwrap_or(&Value::Null);
+        let evidence = [
+            ("message", ""),
+            ("provider_status", "provider's status: "),
+            ("request_id", "provider's request id: "),
+        ]
+        .into_iter()
+        .filter_map(|(key, label)| Some(format!("{label}{}", plain(item.get(key)?))));
+        let lines = evidence
+            .chain(frozen.edits.iter().map(edited))
+            .chain(pairs(&frozen.facts))
+            .chain(frozen.preview.iter().flat_map(pairs))
+            .chain(frozen.cascade.iter().map(|lost| format!("goes with it: {lost}")))
+            .chain(frozen.notes.iter().cloned())
+            .chain((!frozen.method.is_empty()).then(|| format!("{} {}", frozen.method, frozen.path)));
+        Entry {
+            title: whole(named(&frozen.target)),
+            status: item.get("status").map(plain).map(whole),
+            lines: lines.map(whole).collect(),
+        }
+    });
+    [arguments].into_iter().chain(targets).collect()
+}
+
+/// The arguments, less those that only name what the card already shows. Where two name the
+/// same thing, one of them may mean something else, so both stay.
+fn other_arguments(card: &Summary) -> Value {
+    let mut arguments = card.args.as_object().cloned().unwrap_or_default();
+    for shown in card.account.iter().chain(&card.parents).chain(&card.targets) {
+        let names_it = |value: &Value| [&shown.id, &shown.name].contains(&&plain(value));
+        if card.args.as_object().is_some_and(|all| all.values().filter(|value| names_it(value)).count() == 1)
+        {
+            arguments.retain(|_, value| !names_it(value));
+        }
+    }
+    if card.count > 1 {
+        arguments.retain(|key, _| !["ids", "names", "selection"].contains(&key.as_str()));
+    }
+    arguments.into()
+}
+
+fn cells(edit: &Edit) -> [String; 3] {
+    [edit.field.clone(), plain(&edit.before), plain(&edit.after)]
+}
+
+fn edited(edit: &Edit) -> String {
+    let [field, before, after] = cells(edit);
+    format!("{field}: {before} → {after}")
+}
+
 fn row(label: &'static str, tone: Tone, lines: impl IntoIterator<Item = String>) -> Row {
-    Row { label, tone, lines: lines.into_iter().map(|text| line(&text)).collect() }
+    Row { label, tone, edits: Vec::new(), lines: lines.into_iter().map(|text| line(&text)).collect() }
 }
 
 fn filled(rows: impl IntoIterator<Item = Row>) -> Vec<Row> {

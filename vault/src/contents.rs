@@ -5,7 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, Key, Secret};
+use crate::{Digest, Invitation, Key, Notifier, Passkey, Secret};
 
 /// How many edits wait in the vault for a server to copy them to its audit log.
 const KEPT_EDITS: usize = 10_000;
@@ -19,6 +19,8 @@ pub struct Contents {
     pub approvers: BTreeMap<String, Approver>,
     /// By file name.
     pub policies: BTreeMap<String, StoredPolicy>,
+    #[serde(default)]
+    pub notifiers: BTreeMap<String, Notifier>,
     edits: Vec<Edit>,
 }
 
@@ -45,11 +47,21 @@ pub struct Approver {
     pub token_hash: Digest,
     /// Globs over `service.action`.
     pub allow: Vec<String>,
+    /// By the name that each was given.
+    #[serde(default)]
+    pub passkeys: BTreeMap<String, Passkey>,
+    pub invitation: Option<Invitation>,
 }
 
 impl Approver {
     pub fn new(token_hash: Digest, allow: Vec<String>) -> Self {
-        Self { token_hash, allow }
+        Self { token_hash, allow, passkeys: BTreeMap::new(), invitation: None }
+    }
+
+    /// What a command signs its requests with, so that the token itself never travels. It makes
+    /// the hash a secret: only the vault and the sealed ledger may hold one.
+    pub fn signing_key(token_hash: &Digest) -> Key {
+        Key(token_hash.0).derive("signed operator requests")
     }
 }
 
@@ -80,6 +92,7 @@ impl Contents {
             agents: BTreeMap::new(),
             approvers: BTreeMap::new(),
             policies: BTreeMap::new(),
+            notifiers: BTreeMap::new(),
             edits: Vec::new(),
         }
     }

@@ -10,6 +10,8 @@ mod error;
 mod file;
 mod format;
 mod key;
+mod notifier;
+mod passkey;
 mod secret;
 mod token;
 
@@ -17,5 +19,7 @@ pub use contents::{Agent, Approver, Contents, Edit, SessionMode, StoredPolicy};
 pub use error::VaultError;
 pub use file::{LockedVault, Vault};
 pub use key::{Cipher, Digest, Key, random_bytes};
+pub use notifier::{Notifier, Route, Slack, Webhook};
+pub use passkey::{Invitation, Passkey};
 pub use secret::{Secret, SecretText};
 pub use token::{Token, TokenKind};

@@ -1,42 +1,69 @@
 //! Commands that an approver runs. They ask for an approver's token, never for the passphrase.
+//! `passkey` and `notify`, which set up how people approve, are the exceptions.
 
+mod attend;
+mod desk;
+mod dialogue;
+mod keyboard;
+mod notify;
+mod passkey;
+
+use std::collections::HashSet;
 use std::path::PathBuf;
-use std::sync::Arc;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Subcommand};
-use http::Method;
-use ifmatch_vault::SecretText;
-use serde_json::{Value, json};
+use serde_json::json;
+
+pub use attend::attend;
+use desk::{Desk, Remote};
+use keyboard::Keyboard;
 
 use super::client::{Client, segment};
-use super::output::{Format, say_json};
+use super::output::{Format, YELLOW, say_json};
 use super::{Exit, Failure, Home, Result, block_on, card, prompt};
-use crate::gate::{Gate, Waiting};
-use crate::operator::view::CardView;
+use crate::base::Id;
+use crate::base::text::inert;
+use crate::ledger::{Decision, Pauses, Status};
+use crate::operator::card::{Card, Stage};
+use crate::operator::view::full_list;
 
 const DEFAULT_URL: &str = "http://127.0.0.1:7412";
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Show what awaits a decision
+    /// Show what awaits a decision and, on a terminal, decide it
     Review {
+        /// Stay, and show cards as they come
+        #[arg(long)]
+        watch: bool,
         #[command(flatten)]
         login: Login,
         #[command(flatten)]
         format: Format,
     },
-    /// Approve a card or a session
+    /// Approve a card or a session. On a terminal it shows the card and asks first
     Approve(Deciding),
-    /// Deny a card or a session. The comment reaches the agent
+    /// Deny a card or a session, even one that is approved but not yet confirmed
     Deny(Deciding),
     /// Say what became of a change whose outcome is unknown, which frees its target
     Settle {
         #[command(flatten)]
         deciding: Deciding,
         /// What you found at the provider
-        #[arg(long, value_parser = ["succeeded", "failed"])]
-        outcome: String,
+        #[arg(long, value_parser = outcome())]
+        outcome: Status,
     },
+    /// Stop all changes, or one agent's, at once. Reads go on
+    Pause(Switch),
+    /// Let paused changes go on
+    Resume(Switch),
+    /// Add, list and remove approvers' passkeys
+    #[command(subcommand)]
+    Passkey(passkey::Command),
+    /// Announce cards in Slack or to a webhook
+    #[command(subcommand)]
+    Notify(notify::Command),
 }
 
 #[derive(Args)]
@@ -50,81 +77,161 @@ pub struct Login {
 pub struct Deciding {
     /// The action's or the session's id
     id: String,
-    /// For the audit log
+    /// For the audit log. A denial's comment also reaches the agent
     #[arg(long, value_name = "TEXT")]
     comment: Option<String>,
     #[command(flatten)]
     login: Login,
 }
 
-struct Operator {
-    client: Client,
-    token: SecretText,
+#[derive(Args)]
+pub struct Switch {
+    /// Only this agent
+    #[arg(long, value_name = "NAME")]
+    agent: Option<String>,
+    /// For the other approvers and the audit log
+    #[arg(long, value_name = "TEXT")]
+    comment: Option<String>,
+    #[command(flatten)]
+    login: Login,
+    #[command(flatten)]
+    format: Format,
 }
 
 impl Command {
-    pub fn run(self, _home: &Home) -> Result {
-        block_on(async {
-            match self {
-                Self::Review { login, format } => review(&login.connect()?, format).await,
-                Self::Approve(deciding) => deciding.decide("approve").await,
-                Self::Deny(deciding) => deciding.decide("deny").await,
-                Self::Settle { deciding, outcome } => {
-                    let (path, body) = (
-                        format!("/v1/actions/{}/settle", segment(&deciding.id)?),
-                        json!({ "outcome": outcome, "comment": deciding.comment }),
-                    );
-                    deciding.login.connect()?.send(Method::POST, &path, Some(&body)).await.map(|_| Exit::Done)
-                }
+    pub fn run(self, home: &Home) -> Result {
+        match self {
+            Self::Review { watch, login, format } => block_on(review(login.connect()?, watch, format)),
+            Self::Approve(deciding) => block_on(deciding.approve()),
+            Self::Deny(deciding) => block_on(deciding.deny()),
+            Self::Settle { deciding, outcome } => block_on(deciding.settle(outcome)),
+            Self::Pause(switch) => block_on(switch.set(true)),
+            Self::Resume(switch) => block_on(switch.set(false)),
+            Self::Passkey(command) => command.run(&home.unlock()?),
+            Self::Notify(command) => command.run(&home.unlock()?),
+        }
+    }
+}
+
+async fn review(mut desk: Remote, watch: bool, format: Format) -> Result {
+    if format.json && !watch {
+        return say_json(&json!({ "items": desk.waiting().await? }));
+    }
+    tell_pauses(&desk.get("/v1/pause").await?);
+    let piped = format.json || !std::io::IsTerminal::is_terminal(&std::io::stdout());
+    if let Some(keyboard) = Keyboard::open().filter(|_| !piped) {
+        return dialogue::run(&mut desk, &keyboard, watch).await.map(|()| Exit::Done);
+    }
+    let mut shown = HashSet::new();
+    loop {
+        let before = std::mem::take(&mut shown);
+        for waiting in desk.waiting().await? {
+            let card = Card::waiting(&waiting);
+            shown.insert(dialogue::key(&card));
+            match before.contains(&dialogue::key(&card)) {
+                true => {}
+                false if format.json => drop(say_json(&waiting)?),
+                false => say!("{}\n", card::render_standing(&card)),
             }
-        })
+        }
+        if !watch {
+            if shown.is_empty() {
+                tell!("Nothing is waiting.");
+            }
+            return Ok(Exit::Done);
+        }
+        tokio::time::sleep(dialogue::REFRESH).await;
     }
-}
-
-/// What `serve` does with its terminal, if it has one. Never returns while the server runs.
-pub async fn attend(_gate: Arc<Gate>, _vault: Arc<ifmatch_vault::Vault>) {
-    std::future::pending().await
-}
-
-async fn review(operator: &Operator, format: Format) -> Result {
-    let waiting = operator.waiting().await?;
-    if format.json {
-        return say_json(&json!({ "items": waiting }));
-    }
-    waiting.iter().for_each(|item| say!("{}\n{}\n", item.id, card::render(&CardView::of(&item.what))));
-    Ok(Exit::Done)
 }
 
 impl Login {
-    fn connect(&self) -> Result<Operator> {
+    fn connect(&self) -> Result<Remote> {
         let client = Client::from_env("IFMATCH_OPERATOR_URL", DEFAULT_URL)?;
         let token = self.token_file.as_deref().map_or_else(
             || prompt::hidden("Approver token: ", "name a file with --token-file"),
             prompt::secret_file,
         )?;
-        Ok(Operator { client, token })
+        Ok(Remote { client, token })
     }
 }
 
 impl Deciding {
-    async fn decide(&self, decision: &str) -> Result {
-        let (id, operator) = (segment(&self.id)?, self.login.connect()?);
-        let item = operator.waiting().await?.into_iter().find(|item| item.id.as_str() == id);
-        let item = item.ok_or_else(|| {
-            Failure::new(format!("{id} is not waiting for you; `ifmatch review` lists what is"))
-        })?;
-        tell!("{}", card::render(&CardView::of(&item.what)));
-        let body = json!({ "decision": decision, "digest": item.digest, "comment": self.comment });
-        operator.send(Method::POST, &format!("/v1/approvals/{id}"), Some(&body)).await.map(|_| Exit::Done)
+    async fn approve(self) -> Result {
+        let (desk, card) = self.show().await?;
+        if let Some(keyboard) = Keyboard::open().filter(|_| card.stage == Stage::Undecided) {
+            let agreed = match card.view.count_to_type {
+                Some(count) => dialogue::count_is_typed(&keyboard, count).await?,
+                None => prompt::agrees("Approve?")?,
+            };
+            if !agreed {
+                return Err(Failure::new("not approved; the card stays open until it is denied or expires"));
+            }
+        }
+        desk.decide(&card, Decision::Approve, self.comment).await?;
+        match card.kind {
+            "action" => tell!("{}.", Card::action(desk.detail(&card.id).await?.action).standing),
+            _ => tell!("Approved."),
+        }
+        Ok(Exit::Done)
+    }
+
+    async fn deny(self) -> Result {
+        let (desk, card) = self.show().await?;
+        desk.decide(&card, Decision::Deny, self.comment).await?;
+        tell!("Denied.");
+        Ok(Exit::Done)
+    }
+
+    async fn settle(self, outcome: Status) -> Result {
+        let (desk, card) = self.show().await?;
+        if card.stage == Stage::Unknown {
+            let entries = full_list(&desk.detail(&card.id).await?).into_iter();
+            dialogue::show_entries(entries.filter(|entry| entry.status.as_deref() == Some("unknown")));
+        }
+        desk.settle(&card.id, outcome, self.comment).await?;
+        tell!("Settled as {}.", outcome.word());
+        Ok(Exit::Done)
+    }
+
+    async fn show(&self) -> Result<(Remote, Card)> {
+        let (id, desk) = (Id::from(segment(self.id.trim())?), self.login.connect()?);
+        let card = match desk.waiting().await?.iter().find(|waiting| waiting.id == id) {
+            Some(waiting) => Card::waiting(waiting),
+            None => Card::action(desk.detail(&id).await?.action),
+        };
+        tell!("{}", card::render_standing(&card));
+        Ok((desk, card))
     }
 }
 
-impl Operator {
-    async fn send(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Value> {
-        self.client.send(method, path, &self.token, body).await?.accepted()
+impl Switch {
+    async fn set(self, paused: bool) -> Result {
+        let pauses = self.login.connect()?.set_paused(paused, self.agent, self.comment).await?;
+        if self.format.json {
+            return say_json(&pauses);
+        }
+        if pauses.all.is_none() && pauses.agents.is_empty() {
+            tell!("Nothing is paused.");
+        }
+        tell_pauses(&pauses);
+        Ok(Exit::Done)
     }
+}
 
-    async fn waiting(&self) -> Result<Vec<Waiting>> {
-        Ok(serde_json::from_value(self.send(Method::GET, "/v1/approvals", None).await?["items"].take())?)
+fn tell_pauses(pauses: &Pauses) {
+    let all = pauses.all.iter().map(|pause| ("All changes".to_owned(), String::new(), pause));
+    let agents = pauses
+        .agents
+        .iter()
+        .map(|(name, pause)| (format!("Changes by {name}"), format!(" --agent {name}"), pause));
+    for (what, flag, pause) in all.chain(agents) {
+        let why = pause.comment.as_ref().map(|comment| format!(" ({comment})")).unwrap_or_default();
+        let line = format!("{what} are paused, by {}{why}. `ifmatch resume{flag}` ends that.", pause.by);
+        tell!("{YELLOW}{}{YELLOW:#}", inert(&line, 2_000));
     }
+}
+
+fn outcome() -> impl TypedValueParser<Value = Status> {
+    PossibleValuesParser::new(["succeeded", "failed"])
+        .map(|outcome| if outcome == "succeeded" { Status::Succeeded } else { Status::Failed })
 }

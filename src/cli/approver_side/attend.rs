@@ -1,0 +1,122 @@
+//! What `serve` does with its terminal. Having the terminal makes nobody an approver: each decision
+//! is made in the name of one whose token was typed there, or who was just added there.
+
+use std::sync::Arc;
+
+use ifmatch_vault::Vault;
+use serde_json::json;
+
+use super::desk::Desk;
+use super::dialogue;
+use super::keyboard::Keyboard;
+use crate::base::Id;
+use crate::cli::output::BOLD;
+use crate::cli::{Failure, Result, admin};
+use crate::gate::{Approver, Detail, Gate, Verdict, Waiting};
+use crate::ledger::{Decision, Pauses, Status};
+use crate::operator::card::Card;
+
+struct Local {
+    gate: Arc<Gate>,
+    approver: Option<Approver>,
+}
+
+/// Shows cards and takes decisions until the server stops. Without a terminal it does nothing.
+pub async fn attend(gate: Arc<Gate>, vault: Arc<Vault>) {
+    let Some(keyboard) = Keyboard::open() else { return };
+    let mut desk = Local { gate: gate.clone(), approver: None };
+    let attending = async {
+        if gate.contents().approvers.is_empty() {
+            desk.offer_to_add(&keyboard, &vault).await?;
+        }
+        dialogue::run(&mut desk, &keyboard, true).await
+    };
+    tokio::select! {
+        () = gate.stopping() => {}
+        Err(failure) = attending => {
+            tracing::error!("this terminal takes no more decisions ({}); use `ifmatch review`", failure.message);
+        }
+    }
+}
+
+impl Local {
+    async fn offer_to_add(&mut self, keyboard: &Keyboard, vault: &Vault) -> Result<()> {
+        tell!("Nobody can approve anything yet, because the vault has no approver.");
+        let (name, token) = loop {
+            let name = keyboard.ask("Your name, to add you as one, or just Enter to leave it:").await?;
+            if name.is_empty() {
+                tell!("`ifmatch approver add NAME` adds one later.");
+                return Ok(());
+            }
+            let added = admin::name(&name)
+                .map_err(Failure::new)
+                .and_then(|name| admin::add_approver(vault, &name, vec!["*".into()]));
+            match added {
+                Ok(token) => break (name, token),
+                Err(failure) => tell!("Not added: {}", failure.message),
+            }
+        };
+        tell!(
+            "Added {name}. This token is shown only now. Keep it where no agent can read it, such as a \
+             password manager:\n\n  {BOLD}{}{BOLD:#}\n",
+            token.expose_secret()
+        );
+        // The server reads the vault again within a second.
+        while self.gate.contents().approvers.is_empty() {
+            tokio::time::sleep(dialogue::REFRESH / 5).await;
+        }
+        self.gate.approver_by_identity(&token.hash()).into_iter().for_each(|approver| self.sign_in(approver));
+        Ok(())
+    }
+
+    fn sign_in(&mut self, approver: Approver) {
+        self.gate
+            .audit("signed_in", json!({ "approver": approver.name(), "at": "terminal", "with": "token" }));
+        tell!("This terminal now decides as {}.", approver.name());
+        self.approver = Some(approver);
+    }
+
+    fn approver(&self) -> Result<Approver> {
+        let current =
+            self.approver.as_ref().and_then(|known| self.gate.approver_by_identity(&known.identity()));
+        current.ok_or_else(|| {
+            Failure::new("this is not an approver's token; use the one that `ifmatch approver add` printed")
+        })
+    }
+}
+
+impl Desk for Local {
+    async fn waiting(&self) -> Result<Vec<Waiting>> {
+        Ok(self.gate.waiting(self.approver().ok().as_ref()).await?)
+    }
+
+    async fn identify(&mut self, keyboard: &Keyboard) -> Result<()> {
+        if self.approver().is_err() {
+            let token = keyboard.ask_hidden("Approver token (asked once):").await?;
+            self.gate.approver(token.expose_secret()).into_iter().for_each(|approver| self.sign_in(approver));
+        }
+        self.approver().map(drop)
+    }
+
+    async fn detail(&self, id: &Id) -> Result<Detail> {
+        Ok(self.gate.detail(&self.approver()?, id).await?)
+    }
+
+    async fn decide(&self, card: &Card, decision: Decision, comment: Option<String>) -> Result<()> {
+        let verdict = Verdict { decision, digest: card.digest, comment, assertion: None };
+        Ok(self.gate.decide(&self.approver()?, &card.id, verdict).await?)
+    }
+
+    async fn settle(&self, id: &Id, outcome: Status, comment: Option<String>) -> Result<()> {
+        Ok(self.gate.settle(&self.approver()?, id, outcome, comment).await.map(drop)?)
+    }
+
+    async fn set_paused(
+        &self,
+        paused: bool,
+        agent: Option<String>,
+        comment: Option<String>,
+    ) -> Result<Pauses> {
+        Ok(self.gate.set_paused(&self.approver()?, paused, agent, comment).await?)
+    }
+}

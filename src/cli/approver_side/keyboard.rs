@@ -1,0 +1,66 @@
+//! Lines from a terminal, read so that a question can be withdrawn and nothing can be answered ahead.
+
+use std::io::{Write, stdin};
+use std::time::Duration;
+
+use ifmatch_vault::SecretText;
+use rustix::termios::{self, LocalModes, OptionalActions, QueueSelector, Termios};
+use tokio::time::sleep;
+
+use crate::cli::{Result, prompt};
+
+const POLL: Duration = Duration::from_millis(40);
+
+/// Proof that there is a terminal.
+pub struct Keyboard(());
+
+impl Keyboard {
+    pub fn open() -> Option<Self> {
+        prompt::has_terminal().then_some(Self(()))
+    }
+
+    /// What was typed before the question appeared is thrown away.
+    pub async fn ask(&self, question: &str) -> Result<String> {
+        foreground().await;
+        termios::tcflush(stdin(), QueueSelector::IFlush)?;
+        write!(anstream::stderr(), "{question} ")?;
+        self.line().await
+    }
+
+    pub async fn ask_hidden(&self, question: &str) -> Result<SecretText> {
+        foreground().await;
+        let shown = Restore(termios::tcgetattr(stdin())?);
+        let mut hidden = shown.0.clone();
+        hidden.local_modes = (hidden.local_modes - LocalModes::ECHO) | LocalModes::ECHONL;
+        termios::tcsetattr(stdin(), OptionalActions::Now, &hidden)?;
+        self.ask(question).await.map(SecretText::from)
+    }
+
+    /// Polls, because a thread that is blocked in a read could not be called off.
+    pub async fn line(&self) -> Result<String> {
+        loop {
+            foreground().await;
+            if rustix::io::ioctl_fionread(stdin())? > 0 {
+                let mut line = [0; 4096];
+                let length = rustix::io::read(stdin(), &mut line)?;
+                return Ok(String::from_utf8_lossy(&line[..length]).trim().to_owned());
+            }
+            sleep(POLL).await;
+        }
+    }
+}
+
+/// A background job that touches its terminal is stopped, and `serve &` must go on serving.
+async fn foreground() {
+    while termios::tcgetpgrp(stdin()).is_ok_and(|group| group != rustix::process::getpgrp()) {
+        sleep(POLL * 10).await;
+    }
+}
+
+struct Restore(Termios);
+
+impl Drop for Restore {
+    fn drop(&mut self) {
+        let _ = termios::tcsetattr(stdin(), OptionalActions::Now, &self.0);
+    }
+}

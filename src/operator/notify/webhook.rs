@@ -1,0 +1,54 @@
+//! Each change in a card's standing, signed as Standard Webhooks describes. It only informs:
+//! no answer to it decides anything.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use hmac::{Hmac, KeyInit, Mac};
+use ifmatch_vault::Digest;
+use serde_json::json;
+use sha2::Sha256;
+
+use super::{Http, Outlet, Undelivered};
+use crate::base::to_json;
+use crate::gate::Gate;
+use crate::operator::card::{Card, Stage};
+
+pub struct Webhook<'a> {
+    pub gate: &'a Gate,
+    pub http: Http,
+    pub settings: ifmatch_vault::Webhook,
+}
+
+impl Outlet for Webhook<'_> {
+    type Receipt = ();
+
+    async fn tell(&self, card: &Card, _: Option<&()>) -> Result<(), Undelivered> {
+        let event = match card.stage {
+            Stage::Undecided => "card.waiting",
+            Stage::Approved => "card.approved",
+            Stage::Running => "card.running",
+            Stage::Unknown => "card.unknown",
+            Stage::Over => "card.closed",
+        };
+        let (now, mut data) = (self.gate.clock().now(), json!(card));
+        data["approval_url"] = self.gate.approval_url(&card.id).into();
+        let body = to_json(&json!({ "type": event, "timestamp": now, "data": data }));
+        // The same news has the same id, on a retry and after a restart.
+        let id = format!("msg_{}", Digest::of(to_json(&(&card.id, &card.standing))));
+        let timestamp = now.as_second().to_string();
+        let signature = sign(self.settings.secret.expose_secret(), &id, &timestamp, &body)
+            .ok_or_else(|| Undelivered("its signing secret is malformed; set it again".into()))?;
+        let headers =
+            [("webhook-id", &*id), ("webhook-timestamp", &timestamp), ("webhook-signature", &signature)];
+        self.http.post(self.settings.url.expose_secret(), &headers, body).await.map(drop)
+    }
+}
+
+fn sign(secret: &str, id: &str, timestamp: &str, body: &[u8]) -> Option<String> {
+    let key = BASE64_STANDARD.decode(secret.strip_prefix("whsec_")?).ok()?;
+    let hmac = Hmac::<Sha256>::new_from_slice(&key)
+        .ok()?
+        .chain_update(format!("{id}.{timestamp}."))
+        .chain_update(body);
+    Some(format!("v1,{}", BASE64_STANDARD.encode(hmac.finalize().into_bytes())))
+}
