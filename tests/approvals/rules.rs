@@ -1,0 +1,100 @@
+//! Who may approve, and the stop switch, through the commands with no terminal.
+
+use serde_json::{Value, json};
+
+use crate::support::yard::{World, server};
+use crate::{DELETE, deleting_needs};
+
+#[test]
+fn the_commands_approve_deny_and_settle() {
+    let world = World::start();
+    let run = |words: &[&str]| world.run_as(&world.approver, words);
+    let (kept, regretted) = (world.propose("s1"), world.propose("s2"));
+    run(&["review"]).exits(0).says("Deletes the server db").says(kept.str("id"));
+    let listed: Value = serde_json::from_str(&run(&["review", "--json"]).stdout).unwrap();
+    assert_eq!(listed["items"], json!(world.waiting()));
+    for card in [&kept, &regretted] {
+        run(&["approve", card.str("id")]).exits(0).says("Approved by oncall");
+    }
+    run(&["deny", regretted.str("id"), "--comment", "on second thoughts"]).exits(0);
+    world.confirm(&regretted).is("denied").says("on second thoughts");
+    world.confirm(&kept).is("succeeded");
+    run(&["deny", kept.str("id")]).exits(1).says("no longer open");
+    run(&["approve", "act_none"]).exits(1).says("nothing with this id");
+
+    let lost = world.lose_an_answer();
+    run(&["settle", &lost, "--outcome", "failed"]).exits(0).says("bucket logs (b1): unknown");
+    world.state(&lost, 0).is("failed");
+}
+
+#[test]
+fn two_approvals_take_two_people_and_one_denial_ends_it() {
+    let world = World::start_with(&[], deleting_needs("approvals: 2"));
+    let second = world.add_approver(&["second"]);
+    let (card, other) = (world.propose("s1"), world.propose("s2"));
+    for _ in 0..2 {
+        world.run_as(&world.approver, &["approve", card.str("id")]).exits(0).says("waiting for 1 more");
+    }
+    world.confirm(&card).is("confirmation_required");
+    world.run_as(&second, &["approve", card.str("id")]).exits(0);
+    world.confirm(&card).is("succeeded");
+
+    world.decide(other.str("id"), "approve");
+    world.run_as(&second, &["deny", other.str("id")]).exits(0);
+    world.confirm(&other).is("denied");
+    world.assert_sent(1);
+}
+
+#[test]
+fn an_approver_sees_and_decides_only_what_their_allow_covers() {
+    let world = World::start();
+    let narrow = world.add_approver(&["narrow", "--allow", "yard.delete_bucket"]);
+    let (outside, inside) =
+        (world.propose("s1"), world.call("yard.delete_bucket", json!({ "team": "green", "name": "logs" })));
+    assert!(!world.run_as(&narrow, &["review"]).says(inside.str("id")).stdout.contains(outside.str("id")));
+    let url = format!("{}/v1/approvals/{}", world.operator_url, outside.str("id"));
+    let body = json!({ "decision": "approve", "digest": world.waiting()[0]["digest"] });
+    world.client.json("POST", &url, &narrow, &body).refused("not_allowed");
+    world.run_as(&narrow, &["approve", inside.str("id")]).exits(0);
+    assert!(world.is_approved(&inside) && !world.is_approved(&outside));
+}
+
+#[test]
+fn a_token_cannot_approve_what_needs_a_passkey_but_can_deny_it() {
+    let world = World::start_with(&[], deleting_needs("passkey: true"));
+    let card = world.propose("s1");
+    world.run_as(&world.approver, &["approve", card.str("id")]).exits(1).says("with a passkey");
+    let claimed = json!({ "decision": "approve", "digest": world.waiting()[0]["digest"], "assertion": {} });
+    world
+        .operator("POST", &format!("/v1/approvals/{}", card.str("id")), &claimed)
+        .refused("invalid_arguments");
+    assert!(!world.is_approved(&card));
+    world.run_as(&world.approver, &["deny", card.str("id")]).exits(0);
+}
+
+#[test]
+fn the_stop_switch_holds_changes_across_a_restart_and_lets_reads_go_on() {
+    let mut world = World::start();
+    let token = world.approver.clone();
+    let card = world.approved(DELETE, server("s1"));
+    world.run_as(&token, &["pause", "--comment", "incident"]).exits(0).says("All changes are paused");
+    world.confirm(&card).refused("paused");
+    world.kill();
+    world.start(&[]);
+    world.call("yard.stop_server", server("s2")).refused("paused");
+    world.call("yard.get_server", server("s1")).is("succeeded");
+    world.run_as(&token, &["review"]).says("by oncall (incident)");
+    world.assert_sent(0);
+
+    world.run_as(&token, &["pause", "--agent", "buidler"]).exits(1).says("no agent of this name");
+    world.run_as(&token, &["pause", "--agent", "builder"]).exits(0);
+    world.run_as(&token, &["resume"]).exits(0).says("Changes by builder are paused");
+    world.call(DELETE, server("s1")).refused("paused");
+    let other = world.ok(&["agent", "add", "other", "--allow", "*", "--sessions", "auto"]);
+    let open = || world.open_session(&other)["token"].as_str().map(str::to_owned);
+    let session = crate::eventually("the server knows the agent", open);
+    let call = json!({ "args": server("s2") });
+    world.agent_api("POST", &format!("/v1/operations/{DELETE}"), &session, &call).is("confirmation_required");
+    world.run_as(&token, &["resume", "--agent", "builder"]).exits(0).says("Nothing is paused");
+    world.carry_out(DELETE, server("s1")).is("succeeded");
+}

@@ -1,0 +1,134 @@
+//! `review`, `approve` and `serve` on a pseudo-terminal.
+
+use serde_json::json;
+
+use crate::pty::Terminal;
+use crate::support::yard::{World, server};
+use crate::{DELETE, HOSTILE};
+
+const QUESTION: &str = r"\[s\]kip\? ";
+
+fn on_terminal(world: &World, words: &[&str]) -> Terminal {
+    Terminal::run(world.command(&[words, &["--token-file", &world.file("token", &world.approver)]].concat()))
+}
+
+fn serve(world: &mut World) -> Terminal {
+    let free = "127.0.0.1:0";
+    let mut terminal = Terminal::run(world.command(&["serve", "--listen", free, "--operator-listen", free]));
+    [world.url, world.operator_url] = [(); 2].map(|()| terminal.expect(r"http://\S+\s").trim().to_owned());
+    world.session = world.open_session(&world.agent).str("token").to_owned();
+    terminal
+}
+
+#[test]
+fn cards_are_decided_as_they_come_and_their_text_is_inert() {
+    let world = World::start();
+    let mut terminal = on_terminal(&world, &["review", "--watch"]);
+    terminal.expect("Watching");
+    let card = world.propose("s1");
+    terminal
+        .expect(r"(?s)Deletes the server web.*server web \(s1\).*green team.*disk boot.*Cannot be undone");
+    terminal.answer(QUESTION, "a");
+    terminal.expect("Approved");
+    world.confirm(&card).is("succeeded");
+
+    world.yard().set("s2", "name", HOSTILE);
+    let card = world.post(DELETE, &json!({ "args": server("s2"), "reason": HOSTILE }));
+    terminal.answer(QUESTION, "l");
+    terminal.answer(QUESTION, "d");
+    terminal.answer("A comment", "that is the live one");
+    terminal.expect("Denied");
+    world.confirm(&card).is("denied").says("that is the live one");
+    assert!(terminal.screen().contains(r"\u{1b}[2J\r\n\u{202e}"));
+    assert!(!terminal.screen().contains(['\u{1b}', '\u{202e}']));
+}
+
+#[test]
+fn a_key_typed_before_a_card_appeared_decides_nothing() {
+    let world = World::start();
+    let (first, second, third) = (world.propose("s1"), world.propose("s2"), world.propose_twelve());
+    let mut terminal = on_terminal(&world, &["review"]);
+    terminal.expect(QUESTION);
+    terminal.press("s\na\na");
+    // The whole line is gone, and so is the half that this Enter would complete.
+    terminal.expect(second.str("id"));
+    terminal.answer(QUESTION, "");
+    terminal.expect(QUESTION);
+    // Nor does an answer that was meant for a withdrawn card pass to the next.
+    terminal.press("a");
+    terminal.expect("a");
+    world.decide(second.str("id"), "deny");
+    terminal.expect("no longer needs you");
+    terminal.expect(third.str("id"));
+    terminal.answer(QUESTION, "");
+    terminal.answer(QUESTION, "s");
+    assert_eq!(terminal.exit_code(), Some(0));
+    assert!(!world.is_approved(&first) && !world.is_approved(&third));
+}
+
+#[test]
+fn a_large_irreversible_set_asks_for_its_count() {
+    let world = World::start();
+    let card = world.propose_twelve();
+    let mut terminal = on_terminal(&world, &["approve", card.str("id")]);
+    terminal.answer("Type the number", "y");
+    assert_eq!(terminal.exit_code(), Some(1));
+
+    let mut terminal = on_terminal(&world, &["review"]);
+    terminal.expect("and 2 more");
+    terminal.answer(QUESTION, "l");
+    terminal.expect("server worker-s21");
+    terminal.answer(QUESTION, "a");
+    terminal.answer("Type the number", "10");
+    terminal.answer(QUESTION, "a");
+    assert!(!world.is_approved(&card));
+    terminal.answer("Type the number", "12");
+    assert_eq!(terminal.exit_code(), Some(0));
+    assert!(world.is_approved(&card));
+}
+
+#[test]
+fn an_unknown_outcome_is_settled_with_its_evidence() {
+    let world = World::start();
+    let id = world.lose_an_answer();
+    let mut terminal = on_terminal(&world, &["review"]);
+    terminal.answer(QUESTION, "l");
+    terminal.expect(r"bucket logs \(b1\): unknown");
+    terminal.answer(QUESTION, "failed");
+    terminal.answer("What you found", "still there");
+    assert_eq!(terminal.exit_code(), Some(0));
+    world.state(&id, 0).is("failed");
+}
+
+#[test]
+fn serve_decides_only_in_an_approvers_name() {
+    let mut world = World::stopped(|policy| policy);
+    let mut terminal = serve(&mut world);
+    let card = world.propose("s1");
+    terminal.answer(QUESTION, "a");
+    terminal.answer("Approver token", &world.agent);
+    terminal.expect("not an approver's token");
+    assert!(!world.is_approved(&card));
+    terminal.answer(QUESTION, "a");
+    terminal.answer("Approver token", &world.approver);
+    terminal.expect("Approved");
+    world.confirm(&card).is("succeeded");
+    assert_eq!(world.approvers_in("approved"), ["oncall"]);
+    assert!(!terminal.screen().contains(&world.approver));
+}
+
+#[test]
+fn serve_offers_to_add_the_first_approver() {
+    let mut world = World::stopped(|policy| policy);
+    world.ok(&["approver", "remove", "oncall"]);
+    let mut terminal = serve(&mut world);
+    terminal.answer("Your name", "two words");
+    terminal.answer("Your name", "robin");
+    world.approver = terminal.expect("ifm_approver_[0-9a-f]{64}");
+    let card = world.propose("s1");
+    terminal.answer(QUESTION, "a");
+    terminal.expect("Approved");
+    world.confirm(&card).is("succeeded");
+    assert_eq!(world.approvers_in("approved"), ["robin"]);
+    assert!(world.waiting().is_empty(), "the token that was shown works");
+}
