@@ -162,7 +162,9 @@ mod tests {
 
     const GOOD: u8 = USER_PRESENT | USER_VERIFIED;
 
-    struct Authenticator(Passkey, Box<dyn Fn(&[u8]) -> Vec<u8>>);
+    type Sign = dyn Fn(&[u8]) -> Vec<u8>;
+
+    struct Authenticator(Passkey, Box<Sign>);
 
     impl Authenticator {
         fn new(algorithm: i32, der: &[u8], sign: impl Fn(&[u8]) -> Vec<u8> + 'static) -> Self {

@@ -12,16 +12,16 @@ export let signedIn = null;
 export const events = new EventTarget();
 
 const tabs = new BroadcastChannel("sign-in");
-tabs.onmessage = ({ data }) => {
+tabs.addEventListener("message", ({ data }) => {
   if (data !== "anyone?") adopt(data);
   else if (signedIn) tabs.postMessage(signedIn);
-};
+});
 tabs.postMessage("anyone?");
 
-/** @param {SignIn | null} signIn */
-function adopt(signIn) {
-  if (signIn?.token === signedIn?.token) return;
-  signedIn = signIn;
+/** @param {SignIn | null} next */
+function adopt(next) {
+  if (next?.token === signedIn?.token) return;
+  signedIn = next;
   events.dispatchEvent(new Event("signin"));
 }
 
