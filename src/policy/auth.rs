@@ -19,10 +19,18 @@ pub enum Scheme {
     Bearer,
     Basic { username: Option<String> },
     Headers(Vec<(String, Text)>),
-    OAuth2 { token_url: Url, grant: Grant, client_in_form: bool, form: Vec<(String, String)> },
+    OAuth2(OAuthFlow),
     AwsSigV4 { region: String, signing_name: String },
     GithubApp { app_id: String, installation_id: u64 },
     ClientCertificate,
+}
+
+#[derive(Clone, Debug)]
+pub struct OAuthFlow {
+    pub token_url: Url,
+    pub grant: Grant,
+    pub client_in_form: bool,
+    pub form: Vec<(String, String)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,7 +95,7 @@ fn oauth2(fields: &Fields<'_>, names: &Names, plain_http: bool) -> Option<Scheme
     let grant = fields
         .need("grant")?
         .word(&[("client_credentials", Grant::ClientCredentials), ("refresh_token", Grant::RefreshToken)])?;
-    Some(Scheme::OAuth2 { token_url: token_url?, grant, client_in_form, form })
+    Some(Scheme::OAuth2(OAuthFlow { token_url: token_url?, grant, client_in_form, form }))
 }
 
 fn aws_sigv4(fields: &Fields<'_>, names: &Names, _: bool) -> Option<Scheme> {

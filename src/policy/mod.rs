@@ -31,7 +31,7 @@ pub mod yaml;
 mod tests;
 
 pub use action::{Action, Approval, Budget, Get, Kind, Mode, Select};
-pub use auth::{Auth, Grant, Scheme};
+pub use auth::{Auth, Grant, OAuthFlow, Scheme};
 pub use catalog::{Catalog, allows};
 pub use change::{Change, Done, Evidence, Guard, Prepare, Proof as DoneTest};
 pub use expr::{EvalError, Expr};

@@ -7,7 +7,7 @@ use ifmatch_vault::{Digest, StoredPolicy};
 use serde_json::json;
 
 use super::action::{self, Action, Context, Mode};
-use super::auth::{Auth, Scheme};
+use super::auth::{Auth, OAuthFlow, Scheme};
 use super::cursor::{Cursor, Fields, File, all};
 use super::expr::Expr;
 use super::names::Names;
@@ -90,7 +90,7 @@ impl Service {
     /// Everywhere that the credential would be sent.
     pub fn origins(&self) -> Vec<&Origin> {
         match &self.auth.scheme {
-            Scheme::OAuth2 { token_url, .. } if token_url.origin != self.base_url.origin => {
+            Scheme::OAuth2(OAuthFlow { token_url, .. }) if token_url.origin != self.base_url.origin => {
                 vec![&self.base_url.origin, &token_url.origin]
             }
             _ => vec![&self.base_url.origin],

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::StatusCode;
 use ifmatch_vault::{Digest, Secret, Vault};
 use prometheus_client::metrics::histogram::Histogram;
 use tokio::sync::Semaphore;
@@ -106,6 +107,14 @@ impl Provider {
             let (error, asked_wait) = match self.exchange(request, Connection::Pooled).await {
                 Err(failure @ Failure::TooLarge(_)) => return Err(failure.into()),
                 Err(failure) => (failure.into(), None),
+                // The token was revoked early, and has been forgotten. Only a read is ever tried again.
+                Ok(response)
+                    if response.status == StatusCode::UNAUTHORIZED
+                        && attempt == 1
+                        && self.credential.is_renewable() =>
+                {
+                    (ReadError::refused(&response), Some(Duration::ZERO))
+                }
                 Ok(response) => match template.judge(&response)? {
                     verdict @ (Verdict::Accepted | Verdict::Gone | Verdict::Hidden) => {
                         return Ok(Answer { response, verdict });
@@ -156,7 +165,7 @@ impl Provider {
         };
         let unbuildable = |error| Failure::NotSent(format!("the request cannot be built: {error}"));
         let mut outgoing = wire::outgoing(&self.service.base_url.origin, request).map_err(unbuildable)?;
-        self.credential.present(&mut outgoing, &*self.transport).await?;
+        let presented = self.credential.present(&mut outgoing, &self.transport).await?;
         let started = Instant::now();
         let exchange = Exchange {
             request: outgoing,
@@ -166,6 +175,9 @@ impl Provider {
         };
         let response = self.transport.exchange(exchange).await?;
         self.shared.latency.observe(started.elapsed().as_secs_f64());
+        if response.status() == StatusCode::UNAUTHORIZED {
+            self.credential.rejected(presented).await;
+        }
         Ok(Arc::new(wire::incoming(response, request.format, &self.shared.scrubber)))
     }
 }

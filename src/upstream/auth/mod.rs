@@ -1,5 +1,12 @@
 //! Presenting a credential. No other module exposes a provider's secret.
 
+mod github_app;
+mod oauth2;
+mod sigv4;
+mod token;
+
+use std::sync::Arc;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use http::header::AUTHORIZATION;
@@ -12,6 +19,10 @@ use serde_json::Value;
 use super::provider::Shared;
 use super::transport::{Failure, Identity, Transport};
 use crate::policy::{Scheme, Service, Text, Var};
+use github_app::GithubApp;
+use oauth2::OAuth2;
+use sigv4::SigV4;
+use token::{Issuer, Tokens};
 
 /// Why a service cannot be used. No variant carries a secret.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -53,13 +64,16 @@ pub fn allowed_secret<'a>(
 pub(super) enum Credential {
     /// The same headers on every request. None at all, with a client certificate.
     Fixed(HeaderMap),
+    Signed(SigV4),
+    /// The stored secret buys short-lived tokens, and only those go to the API.
+    Exchanged(Arc<Tokens>),
 }
 
 impl Credential {
     pub fn new(
         service: &Service,
         AllowedSecret(secret): &AllowedSecret<'_>,
-        shared: &Shared,
+        shared: &Arc<Shared>,
     ) -> Result<(Self, Option<Identity>), SetupError> {
         let malformed = |form| SetupError::Form { name: service.auth.secret.clone(), form };
         let value = secret.value.expose_secret();
@@ -89,8 +103,19 @@ impl Credential {
                     .ok_or_else(|| malformed("a PEM certificate chain and its unencrypted private key"))?;
                 return Ok((Self::Fixed(HeaderMap::new()), Some(identity)));
             }
-            Scheme::OAuth2 { .. } | Scheme::AwsSigV4 { .. } | Scheme::GithubApp { .. } => {
-                return Err(malformed("of a kind that is supported"));
+            Scheme::AwsSigV4 { region, signing_name } => {
+                Self::Signed(SigV4::new(value, region, signing_name, shared.clone()).map_err(malformed)?)
+            }
+            Scheme::OAuth2(flow) => {
+                let client =
+                    OAuth2::new(flow, &service.auth.secret, secret, &shared.scrubber).map_err(malformed)?;
+                Self::Exchanged(Tokens::new(Issuer::OAuth2(client), service.timeout, shared.clone()))
+            }
+            Scheme::GithubApp { app_id, installation_id } => {
+                shared.scrubber.learn(private_key_lines(value));
+                let app =
+                    GithubApp::new(value, app_id, *installation_id, &service.base_url).map_err(malformed)?;
+                Self::Exchanged(Tokens::new(Issuer::GithubApp(app), service.timeout, shared.clone()))
             }
         };
         Ok((credential, None))
@@ -100,23 +125,41 @@ impl Credential {
     pub async fn present(
         &self,
         request: &mut http::Request<Bytes>,
-        _transport: &dyn Transport,
-    ) -> Result<(), Failure> {
+        transport: &Arc<dyn Transport>,
+    ) -> Result<Presented, Failure> {
         match self {
             Self::Fixed(headers) => request
                 .headers_mut()
                 .extend(headers.iter().map(|(name, value)| (name.clone(), value.clone()))),
+            Self::Signed(signer) => signer.sign(request)?,
+            Self::Exchanged(tokens) => return Ok(Presented(Some(tokens.present(request, transport).await?))),
         }
-        Ok(())
+        Ok(Presented(None))
+    }
+
+    /// After a 401: the next request gets a new token, where one can be had.
+    pub async fn rejected(&self, presented: Presented) {
+        if let (Self::Exchanged(tokens), Presented(Some(token))) = (self, presented) {
+            tokens.forget(&token).await;
+        }
+    }
+
+    pub fn is_renewable(&self) -> bool {
+        matches!(self, Self::Exchanged(_))
     }
 }
 
+/// The short-lived token that a request carried, if it carried one.
+pub(super) struct Presented(Option<HeaderValue>);
+
+fn sensitive(value: &str) -> Option<HeaderValue> {
+    let mut value = HeaderValue::from_str(value).ok()?;
+    value.set_sensitive(true);
+    Some(value)
+}
+
 fn fixed<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Option<Credential> {
-    let header = |(name, value): (&str, &str)| {
-        let mut value = HeaderValue::from_str(value).ok()?;
-        value.set_sensitive(true);
-        Some((HeaderName::try_from(name).ok()?, value))
-    };
+    let header = |(name, value): (&str, &str)| Some((HeaderName::try_from(name).ok()?, sensitive(value)?));
     pairs.into_iter().map(header).collect::<Option<_>>().map(Credential::Fixed)
 }
 

@@ -1,0 +1,153 @@
+//! Short-lived bearer tokens: one is fetched at a time, masked before it is used, and kept
+//! only in memory. Fetching one changes no secret's revision, so it makes no card stale.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::HeaderValue;
+use http::header::{AUTHORIZATION, DATE};
+use ifmatch_vault::SecretText;
+use serde_json::Value;
+use tokio::sync::{Mutex, OwnedMutexGuard};
+
+use super::github_app::GithubApp;
+use super::oauth2::OAuth2;
+use crate::base::Deadline;
+use crate::base::text::inert;
+use crate::policy::{Body, Format, Request, Url};
+use crate::upstream::{Connection, Exchange, Failure, Shared, Transport, wire};
+
+const LARGEST_ANSWER: usize = 1 << 20;
+/// Also the life of a token whose issuer gives none.
+const LONGEST_LIFE: Duration = Duration::from_secs(60 * 60);
+
+pub struct Tokens {
+    issuer: Issuer,
+    current: Arc<Mutex<Option<Token>>>,
+    timeout: Duration,
+    shared: Arc<Shared>,
+}
+
+pub enum Issuer {
+    OAuth2(OAuth2),
+    GithubApp(GithubApp),
+}
+
+pub struct Issued {
+    pub token: SecretText,
+    pub life: Option<Duration>,
+}
+
+/// How an issuer reaches its token endpoint.
+pub struct Line<'a> {
+    transport: &'a dyn Transport,
+    timeout: Duration,
+    pub shared: &'a Shared,
+}
+
+struct Token {
+    header: HeaderValue,
+    renew_at: Deadline,
+}
+
+impl Tokens {
+    pub fn new(issuer: Issuer, timeout: Duration, shared: Arc<Shared>) -> Arc<Self> {
+        Arc::new(Self { issuer, current: Arc::default(), timeout, shared })
+    }
+
+    /// Returns the header that it set.
+    pub async fn present(
+        self: &Arc<Self>,
+        request: &mut http::Request<Bytes>,
+        transport: &Arc<dyn Transport>,
+    ) -> Result<HeaderValue, Failure> {
+        let header = self
+            .usable(transport)
+            .await
+            .map_err(|cause| Failure::NotSent(format!("no token could be obtained: {cause}")))?;
+        request.headers_mut().insert(AUTHORIZATION, header.clone());
+        // Some providers want a date on every request that bears a token.
+        let now = self.shared.clock.now().try_into().ok();
+        if let Some(date) = now.and_then(|now| httpdate::fmt_http_date(now).try_into().ok()) {
+            request.headers_mut().entry(DATE).or_insert(date);
+        }
+        Ok(header)
+    }
+
+    /// Unless another caller has already replaced it.
+    pub async fn forget(&self, rejected: &HeaderValue) {
+        self.current.lock().await.take_if(|token| token.header == rejected);
+    }
+
+    async fn usable(self: &Arc<Self>, transport: &Arc<dyn Transport>) -> Result<HeaderValue, String> {
+        let turn = tokio::time::timeout(self.timeout, self.current.clone().lock_owned());
+        let current = turn.await.map_err(|_| "the token endpoint is not answering")?;
+        if let Some(token) = current.as_ref().filter(|token| !self.shared.clock.passed(token.renew_at)) {
+            return Ok(token.header.clone());
+        }
+        // In a task of its own: a caller that hung up half-way would lose a rotated refresh token.
+        let renewal = tokio::spawn(self.clone().renew(current, transport.clone()));
+        renewal.await.map_err(|_| "the server is stopping")?
+    }
+
+    async fn renew(
+        self: Arc<Self>,
+        mut current: OwnedMutexGuard<Option<Token>>,
+        transport: Arc<dyn Transport>,
+    ) -> Result<HeaderValue, String> {
+        let line = Line { transport: &*transport, timeout: self.timeout, shared: &self.shared };
+        let Issued { token, life } = match &self.issuer {
+            Issuer::OAuth2(client) => client.issue(&line).await?,
+            Issuer::GithubApp(app) => app.issue(&line).await?,
+        };
+        self.shared.scrubber.learn_derived(token.expose_secret());
+        let header = super::sensitive(&format!("Bearer {}", token.expose_secret()))
+            .ok_or("the token is not one line of text")?;
+        // Early, so that it does not expire between a re-read and its change.
+        let renew_at = self.shared.clock.after(life.unwrap_or(LONGEST_LIFE).min(LONGEST_LIFE) * 4 / 5);
+        *current = Some(Token { header: header.clone(), renew_at });
+        Ok(header)
+    }
+}
+
+impl Line<'_> {
+    /// One attempt. The answer is not scrubbed, so only its error code may be passed on.
+    pub async fn post(
+        &self,
+        url: &Url,
+        authorization: Option<&str>,
+        body: Option<Body>,
+    ) -> Result<Value, String> {
+        let (method, path) = ("POST".into(), url.path_and_query.clone());
+        let request =
+            Request { method, path, query: Vec::new(), headers: Vec::new(), body, format: Format::Json };
+        let mut request = wire::outgoing(&url.origin, &request).map_err(|error| error.to_string())?;
+        request
+            .headers_mut()
+            .extend(authorization.and_then(super::sensitive).map(|value| (AUTHORIZATION, value)));
+        let exchange = Exchange {
+            request,
+            connection: Connection::Fresh,
+            timeout: self.timeout,
+            max_bytes: LARGEST_ANSWER,
+        };
+        let response = self.transport.exchange(exchange).await.map_err(|failure| failure.to_string())?;
+        let answer: Value = serde_json::from_slice(response.body()).unwrap_or_default();
+        match answer["error"].as_str() {
+            None if response.status().is_success() => Ok(answer),
+            code => Err(format!(
+                "{} answered {}{}; if that lasts, an operator must check the secret",
+                url.origin,
+                response.status().as_u16(),
+                code.map(|code| format!(" `{}`", inert(&self.shared.scrubber.text(code), 64)))
+                    .unwrap_or_default(),
+            )),
+        }
+    }
+}
+
+/// A token in an endpoint's answer.
+pub fn field(answer: &Value, name: &str) -> Option<SecretText> {
+    answer[name].as_str().filter(|token| !token.is_empty()).map(|token| token.to_owned().into())
+}
