@@ -2,6 +2,7 @@
 
 mod apply;
 pub mod files;
+mod packs;
 
 use std::path::PathBuf;
 
@@ -14,6 +15,10 @@ use crate::base::Limits;
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Show the packs: policies for real providers, built in
+    List(Format),
+    /// Write a pack into the home's policies, and put that file into effect
+    Add(packs::Add),
     /// Check policies, without the vault
     Check {
         /// Files or folders [default: the home's policies]
@@ -30,6 +35,8 @@ pub enum Command {
 impl Command {
     pub fn run(self, home: &Home) -> Result {
         match self {
+            Self::List(format) => packs::list(format),
+            Self::Add(add) => add.run(home),
             Self::Check { paths, format } => {
                 check(if paths.is_empty() { vec![home.policies()] } else { paths }, format)
             }

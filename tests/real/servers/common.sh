@@ -77,5 +77,5 @@ until_it_answers() {
 # publish NAME=VALUE...
 publish() {
   local pair
-  for pair; do echo "${pair%%=*}='${pair#*=}'"; done >env
+  for pair; do echo "${pair%%=*}='${pair#*=}'"; done >./env
 }
