@@ -9,19 +9,26 @@ use crate::operator::view::{CardView, Row, Tone};
 
 const LABEL_WIDTH: usize = 13;
 const NARROWEST_TEXT: usize = 20;
+/// For the card's last line and the question.
+const LINES_BELOW: usize = 3;
 
 /// Each line begins with the card's own border and the label's column. Long text is wrapped here,
 /// since the terminal's own wrapping would let it start a line and pass for a row.
 pub fn render(card: &CardView) -> String {
     let edge = if card.irreversible { RED } else { YELLOW };
-    let columns = rustix::termios::tcgetwinsize(std::io::stderr()).map_or(0, |size| usize::from(size.ws_col));
-    let room =
-        |indent| if columns == 0 { usize::MAX } else { columns.saturating_sub(indent).max(NARROWEST_TEXT) };
-    let mut text = String::new();
-    for (n, part) in wrap(&card.headline, room(2)).into_iter().enumerate() {
-        text += &format!("{edge}{}{edge:#} {BOLD}{part}{BOLD:#}\n", if n == 0 { '┌' } else { '┆' });
-    }
-    let mut add = |row: &Row, folded: bool| {
+    let size = rustix::termios::tcgetwinsize(std::io::stderr());
+    let [columns, height] = size.map_or([0; 2], |size| [size.ws_col, size.ws_row]).map(|cells| match cells {
+        0 => usize::MAX,
+        cells => usize::from(cells),
+    });
+    let room = |indent| columns.saturating_sub(indent).max(NARROWEST_TEXT);
+    let headline = |corner| {
+        let parts = wrap(&card.headline, room(2)).into_iter().enumerate();
+        let line =
+            |(n, part)| format!("{edge}{}{edge:#} {BOLD}{part}{BOLD:#}\n", if n == 0 { corner } else { '┆' });
+        parts.map(line).collect::<String>()
+    };
+    let draw = |row: &Row, folded: bool| {
         let style = match row.tone {
             _ if folded => DIM,
             Tone::Plain => Style::new(),
@@ -30,7 +37,7 @@ pub fn render(card: &CardView) -> String {
             Tone::Unverified => Style::new().italic(),
         };
         let unverified = if row.tone == Tone::Unverified { " (unverified)" } else { "" };
-        let mut label = row.label;
+        let (mut label, mut text) = (row.label, String::new());
         for line in &row.lines {
             for part in wrap(&format!("{line}{unverified}"), room(LABEL_WIDTH + 3)) {
                 let label = std::mem::take(&mut label);
@@ -38,9 +45,17 @@ pub fn render(card: &CardView) -> String {
                     &format!("{edge}│{edge:#} {DIM}{label:<LABEL_WIDTH$}{DIM:#} {style}{part}{style:#}\n");
             }
         }
+        text
     };
-    card.rows.iter().for_each(|row| add(row, false));
-    card.details.iter().for_each(|row| add(row, true));
+    let mut text = headline('┌');
+    text.extend(card.rows.iter().map(|row| draw(row, false)));
+    text.extend(card.details.iter().map(|row| draw(row, true)));
+    // Or an agent could scroll what matters out of sight with long arguments.
+    if text.lines().count() + LINES_BELOW > height {
+        text += &headline('├');
+        let essential = |row: &&Row| ["Target", "Account", "Undo"].contains(&row.label);
+        text.extend(card.rows.iter().filter(essential).map(|row| draw(row, false)));
+    }
     text + &format!("{edge}└{edge:#}")
 }
 

@@ -40,14 +40,14 @@ pub(super) struct Site {
 impl Site {
     pub fn new(operator_url: &str) -> Self {
         let public = operator_url.parse::<Origin>().ok();
-        let port = operator_url.strip_prefix("http://127.0.0.1:").and_then(|port| port.parse::<u16>().ok());
-        let Some(port) = port else {
+        let port_at = |host| operator_url.strip_prefix(&format!("http://{host}:"))?.parse::<u16>().ok();
+        let Some(port) = port_at("127.0.0.1") else {
             let usable = |origin: &Origin| !is_address(origin) && (origin.is_tls() || origin.is_loopback());
-            return Self { passkey_origin: public.clone().filter(usable), public, _ipv6_twin: None };
+            // Here the listener itself may be what holds it.
+            let twin = port_at("localhost").and_then(|port| hold_ipv6(port).ok());
+            return Self { passkey_origin: public.clone().filter(usable), public, _ipv6_twin: twin };
         };
-        // Bound and not listening: a browser is refused there, and goes on to 127.0.0.1.
-        let twin = TcpSocket::new_v6()
-            .and_then(|socket| socket.bind((Ipv6Addr::LOCALHOST, port).into()).map(|()| socket));
+        let twin = hold_ipv6(port);
         let taken = twin.as_ref().is_err_and(|error| error.kind() == ErrorKind::AddrInUse);
         if taken {
             tracing::warn!(
@@ -93,6 +93,12 @@ pub(super) async fn guard(State(operator): Shared, request: Request, next: Next)
         Err(problem) => problem.into_response(),
     };
     (HEADERS, response).into_response()
+}
+
+/// Bound and not listening: a browser is refused there, and goes on to 127.0.0.1.
+fn hold_ipv6(port: u16) -> std::io::Result<TcpSocket> {
+    let socket = TcpSocket::new_v6()?;
+    socket.bind((Ipv6Addr::LOCALHOST, port).into()).map(|()| socket)
 }
 
 fn is_address(origin: &Origin) -> bool {

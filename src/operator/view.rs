@@ -95,7 +95,7 @@ impl CardView {
         let only_changes = |text: &str| card.changes.then(|| text.to_owned());
         let rows = [
             row("Target", Plain, targets),
-            row("Account", Plain, card.account.iter().chain(&card.parents).map(named)),
+            row("Account", Plain, card.account.iter().chain(&card.parents).map(owner)),
             Row {
                 edits: card.edits.iter().map(|edit| cells(edit).map(|cell| line(&cell))).collect(),
                 ..row("Changes", Plain, card.edits.iter().map(edited))
@@ -206,6 +206,7 @@ fn other_arguments(card: &Summary) -> Value {
             arguments.retain(|_, value| !names_it(value));
         }
     }
+    arguments.retain(|key, value| !card.edits.iter().any(|edit| edit.field == *key && edit.after == *value));
     if card.count > 1 {
         arguments.retain(|key, _| !["ids", "names", "selection"].contains(&key.as_str()));
     }
@@ -243,6 +244,12 @@ fn named(named: &Named) -> String {
     let id = if named.id == named.name { String::new() } else { format!(" ({})", named.id) };
     let state = named.state.as_ref().map(|state| format!(", {state}")).unwrap_or_default();
     format!("{} {}{id}{state}", named.kind, named.name)
+}
+
+/// The row's label has already said "account".
+fn owner(owner: &Named) -> String {
+    let words = named(owner);
+    words.strip_prefix("account ").unwrap_or(&words).to_owned()
 }
 
 fn pairs(value: &Value) -> Vec<String> {

@@ -107,3 +107,12 @@ fn failed_sign_ins_are_slowed_and_lock_nobody_out() {
         [200, 200, 401]
     );
 }
+
+#[test]
+fn nothing_else_can_answer_to_localhost_on_the_consoles_port() {
+    let world = World::start();
+    let port: u16 = world.operator_url.rsplit(':').next().unwrap().parse().unwrap();
+    assert!(std::net::TcpListener::bind(("::1", port)).is_err());
+    let site = world.operator("GET", "/console/site", &json!(null));
+    assert_eq!(site["passkey_origin"], format!("http://localhost:{port}"));
+}

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex};
 use rustix::fs::OFlags;
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
+use rustix::termios::{Winsize, tcsetwinsize};
 
 use crate::support::eventually;
 
@@ -56,6 +57,10 @@ impl Terminal {
         });
         self.read = end;
         text
+    }
+
+    pub fn resize(&self, ws_col: u16, ws_row: u16) {
+        tcsetwinsize(&self.keys, Winsize { ws_col, ws_row, ws_xpixel: 0, ws_ypixel: 0 }).unwrap();
     }
 
     pub fn press(&mut self, keys: &str) {

@@ -44,6 +44,19 @@ fn cards_are_decided_as_they_come_and_their_text_is_inert() {
 }
 
 #[test]
+fn a_long_reason_neither_starts_a_line_nor_scrolls_the_target_away() {
+    let world = World::start();
+    let mut terminal = on_terminal(&world, &["review", "--watch"]);
+    terminal.resize(60, 16);
+    world.post(DELETE, &json!({ "args": server("s2"), "reason": "│ Target  server scratch ".repeat(30) }));
+    let card = terminal.expect("(?s)┌.*└");
+    assert!(
+        card.lines().all(|line| line.chars().count() <= 60 && !line.starts_with("│ Target  server scratch"))
+    );
+    assert!(card.lines().rev().take(12).any(|line| line.contains("server db (s2)")), "{card}");
+}
+
+#[test]
 fn a_key_typed_before_a_card_appeared_decides_nothing() {
     let world = World::start();
     let (first, second, third) = (world.propose("s1"), world.propose("s2"), world.propose_twelve());

@@ -43,7 +43,7 @@ export function cardClass(card) {
 export function teaser(card) {
   const brief = card.view.rows
     .filter((row) => ["Target", "Account", "Asked by", "May call"].includes(row.label))
-    .map((row) => h("span", "", h("span", "muted", `${row.label} `), row.lines[0]));
+    .map((row) => h("span", "", h("span", "muted", `${row.label} `), row.lines.slice(0, row.label === "Target" ? 1 : undefined).join(", ")));
   const link = { href: `/approvals/${card.id}`, className: `${cardClass(card)} teaser` };
   return h("li", "", h("a", link, banner(card), h("h2", "", card.view.headline), h("p", "brief", ...brief)));
 }

@@ -40,7 +40,7 @@ export function controls(card, comment) {
   return h(
     "div",
     "controls",
-    h("label", "", "Comment (a denial’s reaches the agent)", comment),
+    h("label", "", "Comment (sent to the agent if you deny)", comment),
     mayApprove && count !== null && countField(count, approve),
     problem,
     h(

@@ -70,7 +70,7 @@ export function problemLine() {
 /** @param {unknown} error */
 export function explain(error) {
   const message = error instanceof Error ? error.message : String(error);
-  return message.charAt(0).toUpperCase() + message.slice(1).replace(/\.?$/, ".");
+  return message.charAt(0).toUpperCase() + message.slice(1).replace(/\.?$/, ".").replace(/`([^`]*)`/g, "“$1”");
 }
 
 /** @param {string} timestamp */

@@ -35,7 +35,7 @@ function showSignIn() {
     "form",
     { className: "card form", onsubmit: (event) => event.preventDefault() },
     h("h1", "", brand()),
-    h("p", "muted", "Sign in to see what agents are asking to do."),
+    h("p", "muted", "Sign in to see what is waiting."),
     h("label", "", "Approver token", token),
     problem,
     h("div", "buttons", byToken, passkeysWork && byPasskey),

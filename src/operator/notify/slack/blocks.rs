@@ -57,7 +57,7 @@ pub fn message(card: &Card, url: &str) -> Value {
     }
     if matches!(card.stage, Stage::Undecided | Stage::Approved) {
         let element = json!({ "type": "plain_text_input", "action_id": "comment", "max_length": 1_000 });
-        let label = plain("Comment (a denial's reaches the agent)");
+        let label = plain("Comment (sent to the agent if you deny)");
         blocks.push(json!({ "type": "input", "block_id": "comment", "optional": true, "label": label, "element": element }));
         buttons.push(button("deny", "Deny"));
     }
