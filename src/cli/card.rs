@@ -3,6 +3,7 @@
 use anstyle::Style;
 
 use super::output::{BOLD, DIM, RED, YELLOW};
+use crate::base::Clock;
 use crate::base::text::inert;
 use crate::operator::card::Card;
 use crate::operator::view::{CardView, Row, Tone};
@@ -61,8 +62,12 @@ pub fn render(card: &CardView) -> String {
 
 /// With its id, and where it stands.
 pub fn render_standing(card: &Card) -> String {
-    let until =
-        card.expires_at.map(|time| format!(", until {} UTC", time.strftime("%H:%M"))).unwrap_or_default();
+    let minutes = card.expires_at.map(|time| time.duration_since(Clock::system().now()).as_mins());
+    let until = match minutes {
+        Some(..1) => " (under a minute left)".to_owned(),
+        Some(minutes @ ..120) => format!(" ({minutes} min left)"),
+        _ => String::new(),
+    };
     format!("{} {}  {}{until}", render(&card.view), inert(card.id.as_str(), 100), card.standing)
 }
 

@@ -21,11 +21,10 @@ use ifmatch_vault::Vault;
 
 use crate::gate::Gate;
 
-/// Both ends of a TCP connection. The operator listener puts it in each request's extensions.
+/// The far end of a TCP connection. The operator listener puts it in each request's extensions.
 #[derive(Clone, Copy, Debug)]
 pub struct Peer {
     pub remote: SocketAddr,
-    pub local: SocketAddr,
 }
 
 /// What the operator listener's handlers share.

@@ -1,5 +1,6 @@
 //! The one view of a card, in words. Each surface lays it out and adds nothing.
 
+use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -81,7 +82,7 @@ impl CardView {
         let earlier = |earlier: &Earlier| {
             format!(
                 "The same call at {} ended as {} ({})",
-                earlier.proposed_at,
+                time(earlier.proposed_at),
                 earlier.status.word(),
                 earlier.id
             )
@@ -110,7 +111,7 @@ impl CardView {
             row(
                 "Chosen by",
                 Plain,
-                card.selection.iter().map(|rule| format!("{}, as of {}", rule.rule, rule.observed_at)),
+                card.selection.iter().map(|rule| format!("{}, as of {}", rule.rule, time(rule.observed_at))),
             ),
             row("Safer", Plain, card.alternative.clone()),
             row("Notes", Plain, card.notes.iter().cloned()),
@@ -146,7 +147,7 @@ impl CardView {
             .then(|| "Any client with this agent's token shares this standing session".to_owned());
         let rows = [
             row("May call", Tone::Plain, session.allow.iter().cloned()),
-            row("Until", Tone::Plain, [session.expires_at.to_string()]),
+            row("Until", Tone::Plain, [time(session.expires_at)]),
             row("Notes", Tone::Warning, standing),
             unverified(None, session.label.as_ref()),
         ];
@@ -250,6 +251,10 @@ fn named(named: &Named) -> String {
 fn owner(owner: &Named) -> String {
     let words = named(owner);
     words.strip_prefix("account ").unwrap_or(&words).to_owned()
+}
+
+fn time(time: Timestamp) -> String {
+    time.strftime("%F %T UTC").to_string()
 }
 
 fn pairs(value: &Value) -> Vec<String> {

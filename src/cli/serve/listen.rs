@@ -148,8 +148,7 @@ impl Listener {
             Either::Left(socket) => {
                 let (stream, remote) = socket.accept().await?;
                 stream.set_nodelay(true)?;
-                let local = stream.local_addr()?;
-                Ok((Either::Left(stream), Some(Peer { remote, local })))
+                Ok((Either::Left(stream), Some(Peer { remote })))
             }
             Either::Right(socket) => Ok((Either::Right(socket.accept().await?.0), None)),
         }
