@@ -2,6 +2,7 @@
 
 pub mod http;
 pub mod mcp;
+pub mod openapi;
 
 use std::sync::Arc;
 
@@ -11,5 +12,5 @@ use crate::gate::Gate;
 
 /// Everything that the agent listener serves. `mcp_hosts` are its names besides loopback.
 pub fn router(gate: Arc<Gate>, mcp_hosts: &[String]) -> Router {
-    http::routes().with_state(gate.clone()).merge(mcp::routes(gate, mcp_hosts))
+    http::routes().with_state(gate.clone()).merge(mcp::routes(gate, mcp_hosts)).merge(openapi::routes())
 }

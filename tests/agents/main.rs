@@ -8,3 +8,4 @@ mod support;
 mod commands;
 mod common;
 mod mcp;
+mod openapi;

@@ -60,7 +60,8 @@ impl Server {
 
         let (stop, tasks, reload) = (CancellationToken::new(), TaskTracker::new(), Arc::new(Notify::new()));
         tasks.spawn(agents.serve(agent::router(gate.clone(), &settings.mcp_hosts), false, stop.clone()));
-        tasks.spawn(operators.serve(operator::start(gate.clone(), vault), true, stop.clone()));
+        let operator_api = operator::start(gate.clone(), vault).merge(agent::openapi::routes());
+        tasks.spawn(operators.serve(operator_api, true, stop.clone()));
         if let Some(health) = health {
             tasks.spawn(health.serve(operator::health::router(gate.clone()), false, stop.clone()));
         }
