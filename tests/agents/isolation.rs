@@ -1,4 +1,4 @@
-//! `ifmatch run --isolate`, with the real bubblewrap.
+//! `ifmatch run` on a terminal, and `--isolate` with the real bubblewrap.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -9,7 +9,7 @@ use rustix::termios::{LocalModes, tcgetattr};
 
 use crate::common::terminal::{Terminal, resize};
 use crate::common::{Talk, User, labelled_sessions};
-use crate::support::proxy::Ran;
+use crate::support::proxy::{BINARY, Ran};
 use crate::support::yard::World;
 
 /// All of them made up, in a made-up home directory.
@@ -131,22 +131,46 @@ fn signals_and_exit_codes_pass_through_the_sandbox() {
 fn the_child_has_a_working_terminal_that_is_not_the_users() {
     let scene = Scene::plain();
     let script = r#"trap 'echo "size $(stty size)"' WINCH; trap 'echo goodbye; exit 5' INT
-        echo "size $(stty size)"; read -r word < /dev/tty; echo "heard $word"
+        echo "device $(stat -L -c %r /dev/stdin) size $(stty size)"; read -r word < /dev/tty; echo "heard $word"
         stty -echo; while :; do sleep 0.05; done"#;
     let mut terminal = Terminal::run(scene.shell(&["--isolate"], script));
     terminal.shows("size 30 100");
+    let users =
+        rustix::fs::stat(rustix::pty::ptsname(&terminal.keyboard, Vec::new()).unwrap()).unwrap().st_rdev;
+    let childs: u64 = terminal.screen().split(' ').nth(1).unwrap().parse().unwrap();
+    assert_ne!(childs, users);
     terminal.types("hello\r");
     terminal.shows("heard hello");
     resize(&terminal.keyboard, 72);
-    rustix::process::kill_process(rustix::process::Pid::from_child(&terminal.child), Signal::WINCH).unwrap();
+    terminal.signal(Signal::WINCH);
     terminal.shows("size 30 72");
     terminal.types("\x03");
     assert_eq!(terminal.finish(), Some(5));
     terminal.shows("goodbye");
-    // The child switched off the echo of its own terminal only.
     assert!(
         tcgetattr(&terminal.keyboard).unwrap().local_modes.contains(LocalModes::ECHO | LocalModes::ICANON)
     );
+}
+
+#[test]
+fn ctrl_c_reaches_the_child_once_and_run_outlives_it() {
+    let world = World::start();
+    // Signals are delivered in order of number, so every SIGINT has been counted by the SIGUSR1.
+    let count = "import os, signal as s
+s.pthread_sigmask(s.SIG_BLOCK, [s.SIGINT, s.SIGUSR1]); print('ready', flush=True)
+while (got := s.sigwaitinfo([s.SIGINT, s.SIGUSR1])).si_signo == s.SIGINT:
+    print('from run' if got.si_pid else 'typed', flush=True)
+print('done')";
+    let mut command = world.command_of("setsid");
+    command.args(["--ctty", BINARY, "run", "--", "python3", "-c", count]).env("IFMATCH_TOKEN", &world.agent);
+    let mut terminal = Terminal::run(command);
+    terminal.shows("ready");
+    terminal.types("\x03");
+    terminal.shows("typed");
+    terminal.signal(Signal::USR1);
+    assert_eq!(terminal.finish(), Some(0));
+    terminal.shows("done");
+    assert!(!terminal.screen().contains("from run"));
 }
 
 #[test]
