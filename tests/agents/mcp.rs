@@ -143,9 +143,9 @@ fn tools_are_flat_and_annotated_and_follow_the_policy() {
     );
 
     world.apply("yard", &yard::policy(&world.mock.origin).replace("get_report:", "read-report:"));
-    while !client.tools().iter().any(|tool| tool["name"] == "yard__read_report") {
-        client.next(|message| message["method"] == "notifications/tools/list_changed");
-    }
+    eventually("the list follows", || {
+        client.tools().into_iter().find(|tool| tool["name"] == "yard__read_report")
+    });
     client.call("yard__read_report", json!({}), "succeeded");
     http.call("yard__read_report", json!({}), "succeeded");
     assert_eq!(client.call("yard__get_report", json!({}), "rejected")["error"]["code"], "unknown_operation");
