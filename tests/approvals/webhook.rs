@@ -46,6 +46,8 @@ fn events_are_signed_and_retried_under_one_id() {
 
     let shown = format!("{}{:?}{}", world.log(), world.audit(), world.ok(&["notify", "list"]));
     assert!(shown.contains("503") && !shown.contains("path-secret") && !shown.contains(secret.trim()));
+    world.ok(&["notify", "remove", "pager"]);
+    assert_eq!(world.ok(&["notify", "list", "--json"]), r#"{"items":[]}"#);
 }
 
 #[test]

@@ -204,7 +204,7 @@ test("sessions are authorised and ended, and changes paused and resumed", async 
 test("a passkey is added with a code, signs in, and leaves proof of who approved what", async () => {
   const devtools = await page.context().newCDPSession(page);
   await devtools.send("WebAuthn.enable");
-  await devtools.send("WebAuthn.addVirtualAuthenticator", {
+  const { authenticatorId } = await devtools.send("WebAuthn.addVirtualAuthenticator", {
     options: { protocol: "ctap2", transport: "internal", hasResidentKey: true, hasUserVerification: true, isUserVerified: true },
   });
   const card = await world.propose("delete_production", { id: world.add("billing") });
@@ -220,6 +220,10 @@ test("a passkey is added with a code, signs in, and leaves proof of who approved
   await page.getByLabel("Code").fill(own);
   await button(page, "Add passkey").click();
   await page.getByRole("heading", { name: "laptop" }).waitFor();
+  await page.getByLabel("Code").fill(own);
+  await button(page, "Add passkey").click();
+  await sees(page, "wrong, used");
+  assert.equal((await devtools.send("WebAuthn.getCredentials", { authenticatorId })).credentials.length, 1);
   await look(page, "passkeys");
 
   await button(page, "Sign out").click();
@@ -263,7 +267,11 @@ test("the standard's own library accepts the webhook", async () => {
   assert.equal(new Webhook(secret).verify(...(await eventually("a delivery", () => delivery))).type, "card.waiting");
 });
 
-test("removing an approver signs them out, and no page has raised an error", async () => {
+test("a removed passkey or approver no longer works, and no page has raised an error", async () => {
+  assert.match(world.run("passkey list"), /oncall +laptop +localhost/);
+  world.run("passkey remove oncall laptop");
+  await go(page, "Passkeys");
+  await sees(page, "You have no passkey");
   world.run("approver remove oncall");
   await page.getByLabel("Approver token").waitFor();
   await button(page, "Use a passkey").click();

@@ -66,6 +66,7 @@ pub(super) fn routes() -> Router<Arc<Operator>> {
         .route("/console/cards/{id}/targets", get(targets))
         .route("/console/cards/{id}/approve", post(approve))
         .route("/console/passkeys", get(passkeys::list).post(passkeys::add))
+        .route("/console/passkeys/code", post(passkeys::check_code))
 }
 
 async fn site(State(operator): Shared) -> Json<Value> {

@@ -1,12 +1,13 @@
 //! Adding a passkey, and finding out whose signed a statement.
 
 use std::collections::HashMap;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use axum::Json;
 use axum::extract::State;
 use http::StatusCode;
-use ifmatch_vault::{Contents, Digest, VaultError};
+use ifmatch_vault::{Contents, Digest, Invitation, Vault, VaultError};
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -103,28 +104,61 @@ pub(super) async fn add(State(operator): Shared, approver: Approver, Body(adding
     if !operator.challenges.spend(&adding.challenge) {
         return Err(Problem::forbidden(TOO_LATE));
     }
-    let (code_hash, now) = (Digest::of(adding.code.trim()), operator.gate.clock().now().as_second());
-    let store = move |contents: &mut Contents| {
-        let mut known = contents.approvers.values().flat_map(|owner| owner.passkeys.values());
-        if known.any(|known| known.credential_id == passkey.credential_id) {
-            return Err(Problem::forbidden("this passkey has been added already; make a new one"));
-        }
-        let owner = contents.approvers.values_mut().find(|owner| owner.token_hash == approver.identity());
-        let invited = owner.and_then(|owner| Some((owner.invitation.take()?, owner)));
-        let (invitation, owner) = invited
-            .filter(|(invitation, _)| invitation.code_hash == code_hash && now < invitation.expires)
-            .ok_or_else(|| {
-                Problem::forbidden(
-                    "this code is wrong, used, expired or someone else's; run `ifmatch passkey add` again",
-                )
-            })?;
-        let details = json!({ "approver": approver.name(), "name": invitation.name, "passkey": passkey });
-        owner.passkeys.insert(invitation.name.clone(), passkey);
-        contents.note("passkey_added", details);
-        Ok(Json(json!({ "name": invitation.name })))
-    };
-    let stored = tokio::task::spawn_blocking(move || operator.vault.update(store)).await;
-    stored.unwrap_or_else(|_| Err(unavailable("the server is stopping; try again")))
+    with_vault(operator, move |vault, now| {
+        vault.update(|contents| {
+            let mut known = contents.approvers.values().flat_map(|owner| owner.passkeys.values());
+            if known.any(|known| known.credential_id == passkey.credential_id) {
+                return Err(Problem::forbidden("this passkey has been added already; make a new one"));
+            }
+            let (name, owner) = take_invitation(contents, &approver, &adding.code, now)?;
+            let details = json!({ "approver": approver.name(), "name": name, "passkey": passkey });
+            owner.passkeys.insert(name.clone(), passkey);
+            contents.note("passkey_added", details);
+            Ok(name)
+        })
+    })
+    .await
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Code {
+    code: String,
+}
+
+/// Spends nothing. Asked first, so that a wrong code leaves no useless passkey in the authenticator.
+pub(super) async fn check_code(
+    State(operator): Shared,
+    approver: Approver,
+    Body(Code { code }): Body<Code>,
+) -> Answer {
+    with_vault(operator, move |vault, now| Ok(take_invitation(&mut vault.read()?, &approver, &code, now)?.0))
+        .await
+}
+
+/// Gives the name for the passkey, and its owner.
+fn take_invitation<'a>(
+    contents: &'a mut Contents,
+    approver: &Approver,
+    code: &str,
+    now: Timestamp,
+) -> Result<(String, &'a mut ifmatch_vault::Approver), Problem> {
+    let fits = |it: &mut Invitation| it.code_hash == Digest::of(code.trim()) && now.as_second() < it.expires;
+    let owner = contents.approvers.values_mut().find(|owner| owner.token_hash == approver.identity());
+    owner.and_then(|owner| Some((owner.invitation.take_if(fits)?.name, owner))).ok_or_else(|| {
+        Problem::forbidden(
+            "this code is wrong, used, expired or someone else's; run `ifmatch passkey add` again",
+        )
+    })
+}
+
+/// Works on the file, off the async threads, and answers with the passkey's name.
+async fn with_vault(
+    operator: Arc<Operator>,
+    work: impl FnOnce(&Vault, Timestamp) -> Result<String, Problem> + Send + 'static,
+) -> Answer {
+    let done = tokio::task::spawn_blocking(move || work(&operator.vault, operator.gate.clock().now())).await;
+    Ok(Json(json!({ "name": done.map_err(|_| unavailable("the server is stopping; try again"))?? })))
 }
 
 fn origin(operator: &Operator) -> Result<&Origin, Problem> {

@@ -41,7 +41,7 @@ export async function sign(purpose) {
 
 /** @param {string} code What `ifmatch passkey add` printed. */
 export async function addPasskey(code) {
-  if (!/^ifm_passkey_[0-9a-f]{32}$/.test(code)) throw new Error("enter the code that `ifmatch passkey add` printed");
+  await request("POST", "/console/passkeys/code", { code });
   const name = signedIn?.approver ?? "";
   const { challenge, statement } = await prepare("add-passkey");
   const credential = await ceremony(
