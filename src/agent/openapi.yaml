@@ -332,6 +332,20 @@ paths:
               properties: { paused: &boolean { type: boolean }, agent: *maybe_text, comment: *maybe_text }
       responses: *pauses
 
+  /v1/challenge:
+    get:
+      tags: [operator]
+      operationId: getChallenge
+      summary: Get a challenge, with which the approver's commands sign one request in place of sending the token
+      servers: *operator
+      security: []
+      responses:
+        "200":
+          description: It works once.
+          content:
+            application/json:
+              schema: { type: object, required: [challenge], properties: { challenge: *text } }
+
   /healthz:
     get:
       tags: [operator]

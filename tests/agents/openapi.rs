@@ -132,7 +132,7 @@ fn every_described_answer_is_real_and_fits() {
     {
         api.operator("POST /v1/pause", "", body);
     }
-    for request in ["GET /v1/pause", "GET /healthz", "GET /readyz", "GET /metrics"] {
+    for request in ["GET /v1/pause", "GET /v1/challenge", "GET /healthz", "GET /readyz", "GET /metrics"] {
         api.operator(request, "", none());
     }
 

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::common::Talk;
 use crate::common::story::{self, DELETE, Mcp, answer, confirming};
 use crate::support::proxy::BINARY;
-use crate::support::yard::{World, server};
+use crate::support::yard::{World, policy, server};
 
 const STATEFUL: &str = "2025-11-25";
 const STATELESS: &str = "2026-07-28";
@@ -68,6 +68,16 @@ fn typescript_1() {
 #[test]
 fn typescript_2() {
     tell_over_both_transports("SDK_TYPESCRIPT_2", STATELESS);
+}
+
+#[test]
+fn a_listener_over_http_hears_of_a_policy_change() {
+    let world = World::start();
+    let (mut sdk, _) = Sdk::start(&world, "SDK_TYPESCRIPT_2", "http");
+    sdk.talk.say(json!({ "method": "subscriptions/listen" }));
+    assert_eq!(sdk.talk.hear(), "listening");
+    world.apply("yard", &policy(&world.mock.origin).replace("get_report:", "read_report:"));
+    while !sdk.talk.hear().contains("yard__read_report") {}
 }
 
 /// This takes the whole 25 s.

@@ -33,6 +33,14 @@ console.log(client.getNegotiatedProtocolVersion?.() ?? revision ?? transport.pro
 
 for await (const line of createInterface({ input: process.stdin })) {
   const { method, params } = JSON.parse(line);
+  if (method === "subscriptions/listen") {
+    await client.listen({ toolsListChanged: true });
+    console.log("listening");
+    client.setNotificationHandler("notifications/tools/list_changed", async () => {
+      console.log(JSON.stringify(await client.listTools()));
+    });
+    continue;
+  }
   const result = await (method === "tools/list" ? client.listTools() : client.callTool(params));
   console.log(JSON.stringify({ result, offered }));
 }
