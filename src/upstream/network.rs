@@ -14,7 +14,7 @@ use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder, MaybeHttpsStream};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
-use hyper_util::client::proxy::matcher::Matcher;
+use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use rustls::ClientConfig;
 use rustls::pki_types::CertificateDer;
@@ -189,9 +189,7 @@ impl Service<Uri> for ByProxy {
     }
 
     fn call(&mut self, uri: Uri) -> Self::Future {
-        let remote =
-            uri.to_string().parse().is_ok_and(|url: Url| url.origin.is_tls() && !url.origin.is_loopback());
-        let (mut tcp, proxy) = (self.tcp.clone(), self.proxies.intercept(&uri).filter(|_| remote));
+        let (mut tcp, proxy) = (self.tcp.clone(), proxy_for(&self.proxies, &uri));
         Box::pin(async move {
             let Some(proxy) = proxy else { return Ok(tcp.call(uri).await?) };
             if proxy.uri().scheme_str() != Some("http") {
@@ -204,5 +202,28 @@ impl Service<Uri> for ByProxy {
             let mut tunnel = proxy.basic_auth().cloned().into_iter().fold(tunnel, Tunnel::with_auth);
             Ok(tunnel.call(uri).await?)
         })
+    }
+}
+
+fn proxy_for(proxies: &Matcher, uri: &Uri) -> Option<Intercept> {
+    let remote =
+        uri.to_string().parse().is_ok_and(|url: Url| url.origin.is_tls() && !url.origin.is_loopback());
+    proxies.intercept(uri).filter(|_| remote)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_tls_to_a_remote_host_outside_no_proxy_is_tunnelled() {
+        let proxies = Matcher::builder().all("http://127.0.0.1:1").no("corp.invalid").build();
+        let tunnelled = |url: &str| proxy_for(&proxies, &url.parse().unwrap()).is_some();
+        assert!(tunnelled("https://api.invalid/") && tunnelled("https://notcorp.invalid/"));
+        for direct in
+            ["https://api.corp.invalid/", "http://api.invalid/", "https://localhost/", "https://[::1]/"]
+        {
+            assert!(!tunnelled(direct), "{direct}");
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 
 use aws_lc_rs::signature::{RSA_PKCS1_2048_8192_SHA256, UnparsedPublicKey};
@@ -125,6 +126,35 @@ fn a_github_app_signs_for_a_token_and_keeps_it_until_it_expires() {
     let claims: Value = serde_json::from_slice(&decode(signed.split_once('.').unwrap().1)).unwrap();
     assert_eq!(claims["iss"], "7");
     assert!(claims["exp"].as_i64().unwrap() - claims["iat"].as_i64().unwrap() <= 600);
+}
+
+#[test]
+fn an_access_token_is_not_used_until_its_refresh_token_is_stored() {
+    let issued = AtomicU32::new(0);
+    let mock = Mock::start(move |request| match request.path() {
+        "/token" if request.body.ends_with(format!("=refresh-{}", issued.load(SeqCst)).as_bytes()) => {
+            let next = issued.fetch_add(1, SeqCst) + 1;
+            Reply::json(
+                200,
+                json!({ "access_token": format!("access-{next}"), "refresh_token": format!("refresh-{next}") }),
+            )
+        }
+        "/token" => Reply::json(400, json!({ "error": "invalid_grant" })),
+        _ => echo(request),
+    });
+    let auth = format!("type: oauth2, grant: refresh_token, token_url: {}/token", mock.origin);
+    let mut proxy = service(&mock.origin, &auth, "", r#"{"client_id": "app", "refresh_token": "refresh-0"}"#);
+    proxy.start(&[]);
+    // A folder in the lock's place stops every write, even root's.
+    let lock = proxy.home().join("vault.lock");
+    std::fs::remove_file(&lock).and_then(|()| std::fs::create_dir(&lock)).unwrap();
+    proxy.call("api.ask", json!({})).refused("upstream_error").says("could not be stored");
+    assert!(mock.requests().iter().all(|request| request.path() == "/token"));
+
+    std::fs::remove_dir(&lock).unwrap();
+    proxy.reads("api.ask", json!({}));
+    proxy.kill();
+    ask(proxy).is("succeeded");
 }
 
 /// The lines before the first empty one.

@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use ifmatch_vault::{Secret, SecretText, Vault, VaultError};
-use serde::{Deserialize, Serialize};
+use ifmatch_vault::{Contents, Digest, Secret, SecretText, Vault, VaultError};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::token::{Issued, Line, field};
@@ -14,20 +14,25 @@ use crate::base::lock;
 use crate::policy::{Body, Encoding, Grant, OAuthFlow, scalar_text};
 use crate::upstream::Scrubber;
 
-/// A refresh token that is used twice may revoke its whole grant. So all services that share
-/// a secret, and a service before and after its policy is edited, take turns with one client.
-static CLIENTS: Mutex<BTreeMap<String, Weak<tokio::sync::Mutex<Client>>>> = Mutex::new(BTreeMap::new());
+/// A grant's newest refresh token. Whoever holds the lock may use it.
+type Newest = tokio::sync::Mutex<SecretText>;
+
+/// From each refresh token that a grant has had, to its newest. Using one twice may revoke the
+/// grant, so services that share a secret, and one service before and after an edit, take turns.
+static GRANTS: Mutex<BTreeMap<Digest, Weak<Newest>>> = Mutex::new(BTreeMap::new());
 
 pub struct OAuth2 {
     flow: OAuthFlow,
     name: String,
     revision: String,
-    client: Arc<tokio::sync::Mutex<Client>>,
+    client_id: String,
+    client_secret: Option<SecretText>,
+    /// `None` for client credentials.
+    refresh_token: Option<Arc<Newest>>,
 }
 
-/// The secret, as it is stored.
-#[derive(Clone, Serialize, Deserialize)]
-struct Client {
+#[derive(Deserialize)]
+struct Stored {
     client_id: String,
     client_secret: Option<SecretText>,
     refresh_token: Option<SecretText>,
@@ -41,41 +46,29 @@ impl OAuth2 {
         secret: &Secret,
         scrubber: &Scrubber,
     ) -> Result<Self, &'static str> {
-        let client = serde_json::from_str::<Client>(secret.value.expose_secret()).ok();
-        let client = match flow.grant {
-            Grant::ClientCredentials => client
-                .filter(|client| client.client_secret.is_some())
-                .ok_or("JSON with `client_id` and `client_secret`")?,
-            Grant::RefreshToken => client.filter(|client| client.refresh_token.is_some()).ok_or(
-                "JSON with `client_id`, `refresh_token` and, unless the client is public, `client_secret`",
-            )?,
+        let form = match flow.grant {
+            Grant::ClientCredentials => "JSON with `client_id` and `client_secret`",
+            Grant::RefreshToken => {
+                "JSON with `client_id`, `refresh_token` and, unless the client is public, `client_secret`"
+            }
         };
-        scrubber.learn(
-            [&client.client_secret, &client.refresh_token]
-                .into_iter()
-                .flatten()
-                .map(SecretText::expose_secret),
-        );
-
-        let mut clients = lock(&CLIENTS);
-        clients.retain(|_, client| client.strong_count() > 0);
-        let client =
-            clients.get(&secret.revision).and_then(Weak::upgrade).unwrap_or_else(|| Arc::new(client.into()));
-        clients.insert(secret.revision.clone(), Arc::downgrade(&client));
-        Ok(Self { flow: flow.clone(), name: name.into(), revision: secret.revision.clone(), client })
+        let Stored { client_id, client_secret, refresh_token } =
+            serde_json::from_str(secret.value.expose_secret()).map_err(|_| form)?;
+        scrubber.learn(client_secret.iter().chain(&refresh_token).map(SecretText::expose_secret));
+        let refresh_token = match flow.grant {
+            Grant::ClientCredentials if client_secret.is_none() => return Err(form),
+            Grant::ClientCredentials => None,
+            Grant::RefreshToken => Some(grant_of(refresh_token.ok_or(form)?)),
+        };
+        let (flow, name, revision) = (flow.clone(), name.to_owned(), secret.revision.clone());
+        Ok(Self { flow, name, revision, client_id, client_secret, refresh_token })
     }
 
     pub async fn issue(&self, line: &Line<'_>) -> Result<Issued, String> {
-        let mut client = self.client.lock().await;
-        let (authorization, form) = self.request(&client);
-        let body = Body { encoding: Encoding::Form, value: form };
-        let answer = line.post(&self.flow.token_url, authorization.as_deref(), Some(body)).await?;
-        if let (Grant::RefreshToken, Some(next)) = (self.flow.grant, field(&answer, "refresh_token")) {
-            line.shared.scrubber.learn([next.expose_secret()]);
-            // Kept even if it cannot be stored, so that the next attempt can try again.
-            client.refresh_token = Some(next);
-            self.store(&client, line.shared.vault.clone()).await?;
-        }
+        let answer = match &self.refresh_token {
+            None => self.ask(line, json!({ "grant_type": "client_credentials" })).await?,
+            Some(grant) => self.refresh(line, grant).await?,
+        };
         if answer["token_type"].as_str().is_some_and(|kind| !kind.eq_ignore_ascii_case("bearer")) {
             return Err("the token is not a bearer token".into());
         }
@@ -87,57 +80,70 @@ impl OAuth2 {
         })
     }
 
-    /// The `Authorization` header, if any, and the form.
-    fn request(&self, client: &Client) -> (Option<String>, Value) {
-        let mut form =
-            Value::Object(self.flow.form.iter().map(|(key, value)| (key.clone(), json!(value))).collect());
-        match self.flow.grant {
-            Grant::ClientCredentials => form["grant_type"] = "client_credentials".into(),
-            Grant::RefreshToken => {
-                (form["grant_type"], form["refresh_token"]) =
-                    ("refresh_token".into(), json!(client.refresh_token))
-            }
+    async fn refresh(&self, line: &Line<'_>, grant: &Arc<Newest>) -> Result<Value, String> {
+        let mut newest = grant.lock().await;
+        let form = json!({ "grant_type": "refresh_token", "refresh_token": newest.expose_secret() });
+        let answer = self.ask(line, form).await?;
+        if let Some(next) = field(&answer, "refresh_token") {
+            line.shared.scrubber.learn([next.expose_secret()]);
+            lock(&GRANTS).insert(Digest::of(next.expose_secret()), Arc::downgrade(grant));
+            // Kept even if it cannot be stored, so that the next attempt can try again.
+            *newest = next;
         }
-        match client.client_secret.as_ref().map(SecretText::expose_secret) {
-            Some(secret) if !self.flow.client_in_form => {
-                let pair = [client.client_id.as_str(), secret]
-                    .map(|part| form_urlencoded::byte_serialize(part.as_bytes()).collect::<String>());
-                return (Some(format!("Basic {}", BASE64_STANDARD.encode(pair.join(":")))), form);
-            }
-            Some(secret) => form["client_secret"] = secret.into(),
-            None => {}
+        let vault = line.shared.vault.clone().ok_or("there is no vault to store a refresh token in")?;
+        let (name, revision, token) = (self.name.clone(), self.revision.clone(), newest.clone());
+        let stored = tokio::task::spawn_blocking(move || store(&vault, &name, &revision, &token));
+        if let Err(error) = stored.await.map_err(|_| "the server is stopping")? {
+            tracing::error!("the rotated refresh token of `{}` could not be stored: {error}", self.name);
+            return Err(
+                "the new refresh token could not be stored; an operator must read the server's log".into()
+            );
         }
-        form["client_id"] = client.client_id.as_str().into();
-        (None, form)
+        Ok(answer)
     }
 
-    /// Keeps the secret's revision, so that no card goes stale. A secret that an operator
-    /// has replaced meanwhile is left alone.
-    async fn store(&self, client: &Client, vault: Option<Arc<Vault>>) -> Result<(), String> {
-        let (name, revision, value) = (self.name.clone(), self.revision.clone(), json!(client).to_string());
-        let write = move |vault: Arc<Vault>| {
-            let outdated =
-                |secret: &Secret| secret.revision == revision && secret.value.expose_secret() != value;
-            if !vault.read()?.secrets.get(&name).is_some_and(outdated) {
-                return Ok(());
+    async fn ask(&self, line: &Line<'_>, mut form: Value) -> Result<Value, String> {
+        self.flow.form.iter().for_each(|(key, value)| form[key] = value.as_str().into());
+        let authorization = match self.client_secret.as_ref().map(SecretText::expose_secret) {
+            Some(secret) if !self.flow.client_in_form => {
+                let pair = [self.client_id.as_str(), secret]
+                    .map(|part| form_urlencoded::byte_serialize(part.as_bytes()).collect::<String>());
+                Some(format!("Basic {}", BASE64_STANDARD.encode(pair.join(":"))))
             }
-            vault.update(|contents| {
-                if let Some(secret) = contents.secrets.get_mut(&name).filter(|secret| outdated(secret)) {
-                    secret.value = value.clone().into();
-                    contents.note("secret_rotated", json!({ "name": name, "revision": revision }));
-                }
-                Ok::<_, VaultError>(())
-            })
+            secret => {
+                form["client_id"] = self.client_id.as_str().into();
+                secret.into_iter().for_each(|secret| form["client_secret"] = secret.into());
+                None
+            }
         };
-        let vault = vault.ok_or("there is no vault to store the new refresh token in")?;
-        match tokio::task::spawn_blocking(move || write(vault)).await {
-            Ok(Ok(())) => Ok(()),
-            Ok(Err(error)) => {
-                tracing::error!("the rotated refresh token of `{}` could not be stored: {error}", self.name);
-                Err("the new refresh token could not be stored; an operator must make the vault writable"
-                    .into())
-            }
-            Err(_) => Err("the server is stopping".into()),
-        }
+        let body = Body { encoding: Encoding::Form, value: form };
+        line.post(&self.flow.token_url, authorization.as_deref(), Some(body)).await
+    }
+}
+
+fn grant_of(token: SecretText) -> Arc<Newest> {
+    let (mut grants, digest) = (lock(&GRANTS), Digest::of(token.expose_secret()));
+    grants.retain(|_, grant| grant.strong_count() > 0);
+    let grant = grants.get(&digest).and_then(Weak::upgrade).unwrap_or_else(|| Arc::new(token.into()));
+    grants.insert(digest, Arc::downgrade(&grant));
+    grant
+}
+
+/// Keeps the secret's revision, so that no card goes stale. It leaves alone a secret that an
+/// operator has replaced meanwhile, and one whose value the vault does not hold.
+fn store(vault: &Vault, name: &str, revision: &str, token: &SecretText) -> Result<(), VaultError> {
+    let rotate = |contents: &mut Contents| {
+        let secret = contents.secrets.get_mut(name).filter(|secret| secret.revision == revision)?;
+        let mut fields: Value = serde_json::from_str(secret.value.expose_secret()).ok()?;
+        *fields.get_mut("refresh_token").filter(|old| **old != token.expose_secret())? =
+            token.expose_secret().into();
+        secret.value = fields.to_string().into();
+        contents.note("secret_rotated", json!({ "name": name, "revision": revision }));
+        Some(())
+    };
+    // On a copy first, so that a token which never rotates needs no writable vault.
+    match rotate(&mut vault.read()?) {
+        Some(()) => vault.update(|contents| Ok(rotate(contents))).map(drop),
+        None => Ok(()),
     }
 }
