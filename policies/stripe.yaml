@@ -6,8 +6,8 @@ description: Refunds, subscriptions and customers
 settings:
   # The API's address.
   url: "https://api.stripe.com"
-  # The id of the account that the key must belong to, such as acct_1032D82eZvKYlo2C.
-  accounts: []
+  # The mode that the key must be in: test or live.
+  modes: []
 
 base_url: ${settings.url}/v1
 auth:
@@ -18,18 +18,19 @@ headers:
 request_id: Request-Id
 
 resources:
-  # The key decides the account. Reading it proves that the key is the one that was meant.
+  # The key decides the account, which a restricted key cannot read. Its balance shows the mode.
   account:
-    allow: ${settings.accounts}
+    allow: ${settings.modes}
     read:
-      path: /account
-    is: ${it.object == "account"}
-    id: ${it.id}
+      path: /balance
+    is: ${it.object == "balance"}
+    id: '${it.livemode ? "live" : "test"}'
+    name: '${it.livemode ? "live mode, with real money" : "test mode"}'
 
   customer:
     parent: &in_account
       resource: account
-      arg: account
+      arg: mode
       proof: credential
     read:
       path: /customers/${id}
@@ -64,7 +65,7 @@ actions:
   find_customers:
     description: Find the customers that have exactly this email address.
     get: account
-    rename: { id: account }
+    rename: { id: mode }
     params:
       email: { type: string }
     reads:
@@ -117,7 +118,6 @@ actions:
       already_refunded: ${it.amount_refunded}
       customer: ${it.customer}
       description: ${it.description}
-      livemode: ${it.livemode}
     guard: none
     idempotency_header: Idempotency-Key
     request:
@@ -147,7 +147,6 @@ actions:
     cascade: [automatic collection of the customer's open invoices stops]
     facts:
       prices: ${it.items.data.map(i, string(i.?quantity.orValue(1)) + " of " + i.price.id)}
-      livemode: ${it.livemode}
     guard: none
     request:
       method: DELETE
@@ -167,7 +166,6 @@ actions:
       - their saved payment methods
     facts:
       balance: ${it.balance}
-      livemode: ${it.livemode}
     guard: none
     request:
       method: DELETE

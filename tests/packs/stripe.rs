@@ -11,29 +11,28 @@ use crate::support::mock::{Reply, Request};
 fn stripe() -> StandIn {
     let subscription = |id| {
         json!({
-            "object": "subscription", "id": id, "customer": "cus_1", "status": "active", "livemode": false,
+            "object": "subscription", "id": id, "customer": "cus_1", "status": "active",
             "items": { "data": [{ "quantity": 1, "price": { "id": "price_1" } }] },
         })
     };
     let state = json!({
-        "account": "acct_1", "refund_status": "succeeded", "refunds": {}, "replays": {},
+        "live": false, "refund_status": "succeeded", "refunds": {}, "replays": {},
         "customers": { "cus_1": {
-            "object": "customer", "id": "cus_1", "email": "pat@example.com", "name": null, "created": 1, "balance": 0, "livemode": false,
+            "object": "customer", "id": "cus_1", "email": "pat@example.com", "name": null, "created": 1, "balance": 0,
         } },
         "charges": { "ch_1": {
             "object": "charge", "id": "ch_1", "customer": "cus_1", "status": "succeeded", "captured": true, "disputed": false,
             "amount": 5000, "amount_captured": 5000, "amount_refunded": 0, "currency": "eur", "description": null, "created": 1,
-            "livemode": false,
         } },
         "subscriptions": { "sub_1": subscription("sub_1"), "sub_2": subscription("sub_2") },
     });
-    StandIn::for_pack("stripe", ("accounts", "acct_1"), state, answer)
+    StandIn::for_pack("stripe", ("modes", "test"), state, answer)
 }
 
 fn answer(state: &mut Value, request: &Request) -> Reply {
     let segments = request.segments();
     let body = match (&*request.method, &segments.iter().map(String::as_str).collect::<Vec<_>>()[1..]) {
-        ("GET", ["account"]) => json!({ "object": "account", "id": state["account"] }),
+        ("GET", ["balance"]) => json!({ "object": "balance", "livemode": state["live"] }),
         // One item to a page, and no cancelled subscriptions.
         ("GET", [list]) => {
             let (mut items, after) = (values(&state[list]), request.query("starting_after"));
@@ -70,7 +69,7 @@ fn refund(state: &mut Value, request: &Request) -> Value {
 }
 
 fn refund_of(amount: u32) -> Value {
-    json!({ "account": "acct_1", "id": "ch_1", "amount": amount })
+    json!({ "mode": "test", "id": "ch_1", "amount": amount })
 }
 
 #[test]
@@ -105,11 +104,10 @@ fn a_refund_shows_its_amount_and_happens_once() {
 #[test]
 fn a_subscription_is_cancelled_and_a_customer_becomes_a_tombstone() {
     let stripe = stripe();
-    let of_customer = json!({ "account": "acct_1", "customer": "cus_1" });
+    let of_customer = json!({ "mode": "test", "customer": "cus_1" });
     assert_eq!(
         each(
-            &stripe
-                .reads("stripe.find_customers", json!({ "account": "acct_1", "email": "pat@example.com" })),
+            &stripe.reads("stripe.find_customers", json!({ "mode": "test", "email": "pat@example.com" })),
             "id"
         ),
         ["cus_1"]
@@ -118,8 +116,8 @@ fn a_subscription_is_cancelled_and_a_customer_becomes_a_tombstone() {
     assert_eq!(each(&stripe.reads("stripe.list_subscriptions", of_customer), "id"), ["sub_1", "sub_2"]);
 
     let (first, customer) = (
-        json!({ "account": "acct_1", "customer": "cus_1", "id": "sub_1" }),
-        json!({ "account": "acct_1", "id": "cus_1" }),
+        json!({ "mode": "test", "customer": "cus_1", "id": "sub_1" }),
+        json!({ "mode": "test", "id": "cus_1" }),
     );
     stripe.stops("stripe.cancel_subscription", &first, || {
         stripe.state()["subscriptions"]["sub_1"]["items"]["data"][0]["quantity"] = 9.into()
@@ -132,6 +130,6 @@ fn a_subscription_is_cancelled_and_a_customer_becomes_a_tombstone() {
     assert_cascade(&stripe.works("stripe.delete_customer", &customer), "subscription sub_2 ");
     stripe.call("stripe.delete_customer", customer).refused("target_not_found");
 
-    stripe.state()["account"] = "acct_2".into();
+    stripe.state()["live"] = true.into();
     stripe.call("stripe.refund_charge", refund_of(1)).refused("wrong_identity");
 }

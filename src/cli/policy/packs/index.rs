@@ -49,7 +49,8 @@ pub const PACKS: &[Pack] = &[
         secret: "a service account's token",
         privileges: "a Role in each namespace: get on namespaces; get, list and delete on configmaps, pods, \
                      persistentvolumeclaims, jobs and deployments; patch on deployments; list on services, \
-                     replicasets, statefulsets, daemonsets and cronjobs",
+                     replicasets, statefulsets, daemonsets and cronjobs. To delete a namespace, also a \
+                     ClusterRole with get and delete on it",
     },
     Pack {
         name: "railway",
@@ -68,8 +69,8 @@ pub const PACKS: &[Pack] = &[
     Pack {
         name: "stripe",
         text: include_str!("../../../../policies/stripe.yaml"),
-        required: &["accounts"],
+        required: &["modes"],
         secret: "a restricted API key",
-        privileges: "write on Charges and Refunds, Customers and Subscriptions, and read on the account's details",
+        privileges: "write on Charges and Refunds, Customers and Subscriptions, and read on Balance",
     },
 ];
