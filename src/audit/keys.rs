@@ -5,18 +5,25 @@ use hpke::aead::{AeadCtxR, AeadCtxS, AesGcm256};
 use hpke::kdf::HkdfSha256;
 use hpke::kem::X25519HkdfSha256;
 use hpke::{Deserializable, Kem, OpModeR, OpModeS, Serializable};
-use ifmatch_vault::{Digest, Key};
+use ifmatch_vault::{Digest, Key, SecretText};
 
+const KEY_PREFIX: &str = "ifm_audit_";
 const PURPOSE: &[u8] = b"ifmatch audit 1 segment";
 
 /// Seals one segment's records, in order.
 pub(super) type Sealer = AeadCtxS<AesGcm256, HkdfSha256, X25519HkdfSha256>;
 pub(super) type Opener = AeadCtxR<AesGcm256, HkdfSha256, X25519HkdfSha256>;
 
-/// Everything needed to read the log, and to start writing it.
+/// Both halves, as the vault gives them.
 pub struct AuditKeys {
-    private: <X25519HkdfSha256 as Kem>::PrivateKey,
+    pub reading: ReadingKey,
     pub(super) writing: WritingKeys,
+}
+
+/// Opens the audit log and nothing else. It cannot write to it.
+pub struct ReadingKey {
+    private: <X25519HkdfSha256 as Kem>::PrivateKey,
+    pub(super) signer: [u8; 32],
 }
 
 /// What a writer keeps. It cannot read a record back.
@@ -31,7 +38,22 @@ impl AuditKeys {
         let (private, public) =
             X25519HkdfSha256::derive_keypair(root.derive("audit sealing").expose_secret());
         let signing = SigningKey::from_bytes(root.derive("audit signing").expose_secret());
-        Self { private, writing: WritingKeys { public, signing } }
+        Self {
+            reading: ReadingKey { private, signer: signing.verifying_key().to_bytes() },
+            writing: WritingKeys { public, signing },
+        }
+    }
+}
+
+impl ReadingKey {
+    pub fn export(&self) -> SecretText {
+        format!("{KEY_PREFIX}{}{}", hex::encode(self.private.to_bytes()), hex::encode(self.signer)).into()
+    }
+
+    pub fn import(text: &SecretText) -> Option<Self> {
+        let bytes = hex::decode(text.expose_secret().trim().strip_prefix(KEY_PREFIX)?).ok()?;
+        let (private, signer) = bytes.split_last_chunk()?;
+        Some(Self { private: Deserializable::from_bytes(private).ok()?, signer: *signer })
     }
 
     pub(super) fn opener(&self, sealed_key: &[u8]) -> Option<Opener> {

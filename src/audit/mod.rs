@@ -1,8 +1,9 @@
 //! The audit log: sealed records, one to a line, chained by hash and signed.
 //!
-//! [`AuditLog`] writes it. [`verify`] checks it with no key, and [`read`] also decrypts.
+//! [`AuditLog`] writes it. [`verify`] checks it with no key, and a [`Reader`] also decrypts.
 //! `docs/audit.md` describes the format and what it can and cannot show.
 
+mod archive;
 mod keys;
 mod line;
 mod reader;
@@ -17,9 +18,10 @@ use std::path::{Path, PathBuf};
 
 use ifmatch_vault::Digest;
 
-pub use keys::AuditKeys;
+pub use archive::archive;
+pub use keys::{AuditKeys, ReadingKey};
 pub use line::Copied;
-pub use reader::{Verified, read, verify};
+pub use reader::{Reader, Verified, verify};
 pub use record::{Record, Subject};
 pub use writer::{AuditLog, Backlog};
 
@@ -30,7 +32,9 @@ pub enum AuditError {
          the folder from a backup, or move it aside to begin a new chain"
     )]
     Damaged { path: PathBuf, line: u64, cause: &'static str },
-    #[error("the chain does not hold the head {0}: the log was cut short or rewritten, or is another log")]
+    #[error(
+        "the chain does not hold the head {0}: the log was cut short or rewritten, or is another log; for an archived head, add --archive"
+    )]
     HeadNotFound(Digest),
     #[error("{path} has format {format}, which is newer than this program; upgrade ifmatch")]
     Newer { path: PathBuf, format: u32 },

@@ -1,7 +1,8 @@
 //! Walks the chain. Verifying, decrypting and resuming after a crash all go through here.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
@@ -12,7 +13,8 @@ use ifmatch_vault::Digest;
 use serde::Serialize;
 
 use super::AuditError;
-use super::keys::{AuditKeys, Opener, signed_message};
+use super::archive::Marker;
+use super::keys::{Opener, ReadingKey, signed_message};
 use super::line::{self, Body, Copied, FORMAT, Header};
 
 /// Far above any record, so that a hostile file cannot exhaust memory.
@@ -26,24 +28,34 @@ pub struct Verified {
     pub head: Digest,
     /// Bytes of an unfinished last line, as a crash leaves them.
     pub torn_bytes: u64,
+    /// How many of `records` are in an archive that was not read.
+    pub archived: u64,
 }
 
 /// Checks every hash and signature, and that the chain holds `head`. Needs no key.
-pub fn verify(folder: &Path, head: Option<Digest>) -> Result<Verified, AuditError> {
+/// With `archive`, it begins at the first segment there and not at the marker.
+pub fn verify(folder: &Path, archive: Option<&Path>, head: Option<Digest>) -> Result<Verified, AuditError> {
     let mut walk = Walk { sought: head.filter(|head| *head != Digest::default()), ..Walk::default() };
-    walk.all(folder, &mut |_| ControlFlow::Continue(()))?;
+    walk.onwards(folder, archive, u64::MAX, &mut |_| ControlFlow::Continue(()))?;
     walk.sought.map_or(Ok(walk.verified), |head| Err(AuditError::HeadNotFound(head)))
 }
 
-/// As [`verify`], and also that this vault signed the chain. Hands each record to `each`.
-pub fn read(
-    folder: &Path,
-    keys: &AuditKeys,
-    mut each: impl FnMut(&[u8]) -> ControlFlow<()>,
-) -> Result<Verified, AuditError> {
-    let mut walk = Walk { keys: Some(keys), signer: Some(keys.writing.signer()), ..Walk::default() };
-    walk.all(folder, &mut each)?;
-    Ok(walk.verified)
+/// As [`verify`], and also that this key's vault signed the chain. It decrypts each record.
+pub struct Reader<'a> {
+    walk: Walk<'a>,
+    folder: &'a Path,
+    archive: Option<&'a Path>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(folder: &'a Path, archive: Option<&'a Path>, key: &'a ReadingKey) -> Self {
+        Self { walk: Walk { key: Some(key), signer: Some(key.signer), ..Walk::default() }, folder, archive }
+    }
+
+    /// Hands `each` the records that have appeared since the last call, until it breaks.
+    pub fn read(&mut self, mut each: impl FnMut(&[u8]) -> ControlFlow<()>) -> Result<(), AuditError> {
+        self.walk.onwards(self.folder, self.archive, u64::MAX, &mut each)
+    }
 }
 
 /// The segments in `folder`, in order, with their numbers. Other files are passed over.
@@ -66,7 +78,10 @@ pub(super) struct Walk<'a> {
     pub copied: Copied,
     /// The length of the complete lines in the last segment walked.
     pub sound_bytes: u64,
-    keys: Option<&'a AuditKeys>,
+    /// The segment that the walk is in, and how many of its lines are behind it.
+    segment: u64,
+    lines: u64,
+    key: Option<&'a ReadingKey>,
     signer: Option<[u8; 32]>,
     opener: Option<Opener>,
     sought: Option<Digest>,
@@ -87,14 +102,49 @@ impl Walk<'_> {
         Ok(walk)
     }
 
-    fn all(&mut self, folder: &Path, each: Each<'_>) -> Result<(), AuditError> {
-        for (_, path) in segments(folder)? {
-            if self.verified.torn_bytes > 0 {
-                return Err(AuditError::Damaged {
-                    path,
-                    line: 1,
-                    cause: "the segment before ends in mid-line",
-                });
+    /// Checks the chain up to the end of the segment `last`.
+    pub fn through(folder: &Path, last: u64, signer: [u8; 32]) -> Result<Verified, AuditError> {
+        let mut walk = Self { signer: Some(signer), ..Self::default() };
+        walk.onwards(folder, None, last, &mut |_| ControlFlow::Continue(())).map(|()| walk.verified)
+    }
+
+    /// Goes on from where it stopped.
+    fn onwards(
+        &mut self,
+        folder: &Path,
+        archive: Option<&Path>,
+        last: u64,
+        each: Each<'_>,
+    ) -> Result<(), AuditError> {
+        let mut found = BTreeMap::new();
+        for place in archive.into_iter().chain([folder]) {
+            found.extend(segments(place)?);
+        }
+        if let (0, None, Some(marker)) = (self.segment, archive, Marker::read(folder)?) {
+            self.check_signer(marker.signer)
+                .and_then(|()| self.check_signature(&marker.signed(), &marker.signature))
+                .map_err(|_| Marker::damaged(folder))?;
+            self.verified = Verified {
+                records: marker.records,
+                archived: marker.records,
+                head: marker.head,
+                torn_bytes: 0,
+            };
+            self.segment = marker.segment + 1;
+            self.sought.take_if(|sought| *sought == marker.head);
+        }
+        for (number, path) in
+            found.split_off(&self.segment).into_iter().take_while(|(number, _)| *number <= last)
+        {
+            if number != self.segment {
+                if self.verified.torn_bytes > 0 {
+                    return Err(AuditError::Damaged {
+                        path,
+                        line: 1,
+                        cause: "the segment before ends in mid-line",
+                    });
+                }
+                (self.segment, self.lines, self.sound_bytes) = (number, 0, 0);
             }
             if self.segment(&path, each)?.is_break() {
                 break;
@@ -106,8 +156,9 @@ impl Walk<'_> {
     fn segment(&mut self, path: &Path, each: Each<'_>) -> Result<ControlFlow<()>, AuditError> {
         let mut file = BufReader::with_capacity(1 << 18, File::open(path).map_err(AuditError::io(path))?);
         let mut buffer = Vec::new();
-        self.sound_bytes = 0;
-        for number in 1.. {
+        self.verified.torn_bytes = 0;
+        file.seek(SeekFrom::Start(self.sound_bytes)).map_err(AuditError::io(path))?;
+        for number in self.lines + 1.. {
             buffer.clear();
             let length = (&mut file)
                 .take(LONGEST_LINE)
@@ -127,7 +178,9 @@ impl Walk<'_> {
             };
             let path = || path.to_owned();
             match step {
-                Ok(ControlFlow::Continue(())) => self.sound_bytes += length as u64,
+                Ok(ControlFlow::Continue(())) => {
+                    (self.lines, self.sound_bytes) = (number, self.sound_bytes + length as u64)
+                }
                 Ok(stop) => return Ok(stop),
                 Err(Fault::Damage(cause)) => {
                     return Err(AuditError::Damaged { path: path(), line: number, cause });
@@ -154,7 +207,7 @@ impl Walk<'_> {
         // A checkpoint follows each header, so no record is read under an unsigned key.
         match (number, &body.segment, body.record, body.checkpoint) {
             (1, Some(header), None, None) => self.begin(header)?,
-            (2.., None, None, Some(signature)) => self.check_signature(signature)?,
+            (2.., None, None, Some(signature)) => self.check_signature(&self.verified.head, signature)?,
             (3.., None, Some(sealed), None) => {
                 self.verified.records += 1;
                 if let Some(opener) = &mut self.opener {
@@ -178,21 +231,27 @@ impl Walk<'_> {
         if (header.previous, header.records) != (self.verified.head, self.verified.records) {
             return Err(Fault::Damage("the segment does not follow the one before"));
         }
-        if *self.signer.get_or_insert(header.signer) != header.signer {
-            return Err(Fault::Damage("the segment is signed by another vault's key"));
-        }
-        if let Some(keys) = self.keys {
+        self.check_signer(header.signer)?;
+        if let Some(key) = self.key {
             self.opener =
-                Some(keys.opener(&header.sealed_key).ok_or(Fault::Damage("the segment's key is malformed"))?);
+                Some(key.opener(&header.sealed_key).ok_or(Fault::Damage("the segment's key is malformed"))?);
         }
         Ok(())
     }
 
-    fn check_signature(&self, signature: &str) -> Result<(), Fault> {
+    fn check_signer(&mut self, signer: [u8; 32]) -> Result<(), Fault> {
+        if *self.signer.get_or_insert(signer) == signer {
+            Ok(())
+        } else {
+            Err(Fault::Damage("the segment is signed by another vault's key"))
+        }
+    }
+
+    fn check_signature(&self, head: &Digest, signature: &str) -> Result<(), Fault> {
         let check = || {
             let signature = Signature::from_bytes(&FromHex::from_hex(signature).ok()?);
             let signer = VerifyingKey::from_bytes(self.signer.as_ref()?).ok()?;
-            signer.verify_strict(&signed_message(&self.verified.head), &signature).ok()
+            signer.verify_strict(&signed_message(head), &signature).ok()
         };
         check().ok_or(Fault::Damage("the checkpoint's signature is wrong"))
     }

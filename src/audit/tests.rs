@@ -25,7 +25,7 @@ impl Fixture {
     }
 
     fn verify(&self, head: Option<Digest>) -> Result<Verified, AuditError> {
-        verify(self.folder.path(), head)
+        verify(self.folder.path(), None, head)
     }
 
     fn segment(&self, number: u64) -> PathBuf {
@@ -34,7 +34,7 @@ impl Fixture {
 
     fn events(&self) -> Result<Vec<String>, AuditError> {
         let mut events = Vec::new();
-        read(self.folder.path(), &self.keys, |record| {
+        Reader::new(self.folder.path(), None, &self.keys.reading).read(|record| {
             events
                 .push(serde_json::from_slice::<Value>(record).unwrap()["event"].as_str().unwrap().to_owned());
             ControlFlow::Continue(())
@@ -155,4 +155,46 @@ fn an_unwritable_log_refuses_work_and_loses_nothing() {
     fs::remove_dir(fixture.segment(1)).unwrap();
     assert!(log.sync().is_ok() && log.has_room().is_ok());
     assert_eq!(fixture.events().unwrap(), ["event-0"]);
+}
+
+#[test]
+fn what_is_left_after_archiving_verifies_and_so_does_the_whole() {
+    let (fixture, shelf) = (Fixture::with_records(2), tempfile::tempdir().unwrap());
+    let early = fixture.verify(None).unwrap().head;
+    for _ in 0..2 {
+        append(&fixture.open().unwrap(), 1);
+        assert_eq!(archive(fixture.folder.path(), shelf.path(), 1, &fixture.keys).unwrap(), 1);
+    }
+    append(&fixture.open().unwrap(), 1);
+    let left = fixture.verify(None).unwrap();
+    assert_eq!((left.records, left.archived, fixture.events().unwrap().len()), (5, 3, 2));
+    assert_eq!(verify(fixture.folder.path(), Some(shelf.path()), Some(early)).unwrap().head, left.head);
+
+    let marker = fixture.folder.path().join("archived.json");
+    fs::write(&marker, fs::read_to_string(&marker).unwrap().replace("\"segment\":2", "\"segment\":3"))
+        .unwrap();
+    assert!(matches!(fixture.verify(None), Err(AuditError::Damaged { .. })));
+}
+
+#[test]
+fn a_reader_with_only_the_exported_key_follows_the_log_as_it_grows() {
+    let fixture = Fixture::with_records(1);
+    let key = ReadingKey::import(&fixture.keys.reading.export()).unwrap();
+    let mut reader = Reader::new(fixture.folder.path(), None, &key);
+    let mut news = || {
+        let mut count = 0;
+        reader
+            .read(|_| {
+                count += 1;
+                ControlFlow::Continue(())
+            })
+            .map(|()| count)
+            .unwrap()
+    };
+    assert_eq!([news(), news()], [1, 0]);
+    let log = fixture.open().unwrap();
+    for count in [2, 3] {
+        append(&log, count);
+        assert_eq!(news(), count);
+    }
 }

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -32,7 +32,15 @@ pub struct AuditLog {
     durability: Durability,
     unsynced: Notify,
     failing: AtomicBool,
-    synced_from_ledger: AtomicU64,
+    /// How far the chain was at the last sync.
+    synced: Mutex<Synced>,
+}
+
+#[derive(Clone, Copy)]
+struct Synced {
+    head: Digest,
+    records: u64,
+    copied: Copied,
 }
 
 /// The log cannot keep up or cannot be written, so work that needs a record must not happen.
@@ -94,7 +102,11 @@ impl AuditLog {
             durability,
             unsynced: Notify::new(),
             failing: AtomicBool::new(false),
-            synced_from_ledger: AtomicU64::new(end.copied.ledger),
+            synced: Mutex::new(Synced {
+                head: end.verified.head,
+                records: end.verified.records,
+                copied: end.copied,
+            }),
         };
         if torn_bytes > 0 {
             let details = json!({ "torn_bytes": torn_bytes });
@@ -131,7 +143,13 @@ impl AuditLog {
 
     /// The ledger may forget its records up to here.
     pub fn synced_from_ledger(&self) -> u64 {
-        self.synced_from_ledger.load(Ordering::Acquire)
+        lock(&self.synced).copied.ledger
+    }
+
+    /// The hash of the last line on disk, and how many records there are up to it.
+    pub fn synced_head(&self) -> (Digest, u64) {
+        let synced = lock(&self.synced);
+        (synced.head, synced.records)
     }
 
     /// Hands waiting lines to the kernel, where they outlive this process. If a sync is
@@ -146,16 +164,16 @@ impl AuditLog {
     /// Signs the chain so far and puts it on disk. What fails to be written is kept for the next call.
     pub fn sync(&self) -> Result<(), AuditError> {
         let mut disk = lock(&self.disk);
-        let copied = {
+        let synced = {
             let mut chain = lock(&self.chain);
             chain.sign();
             disk.waiting.append(&mut chain.waiting);
-            chain.copied
+            Synced { head: chain.head, records: chain.records, copied: chain.copied }
         };
         let outcome = disk.write(self.durability).and_then(|()| disk.sync(self.durability));
         self.failing.store(outcome.is_err(), Ordering::Relaxed);
         outcome.map_err(AuditError::io(&disk.folder))?;
-        self.synced_from_ledger.store(copied.ledger, Ordering::Release);
+        *lock(&self.synced) = synced;
         Ok(())
     }
 

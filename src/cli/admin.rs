@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use clap::Subcommand;
 use clap::builder::TypedValueParser;
 use ifmatch_vault::{
-    Agent, Approver, Contents, Secret, SecretText, SessionMode, Token, TokenKind, Vault, VaultError,
+    Agent, Approver, Contents, Secret, SecretSource, SecretText, SessionMode, Token, TokenKind, Vault,
+    VaultError,
 };
 use serde_json::{Value, json};
 
@@ -46,6 +47,18 @@ pub enum SecretCommand {
         /// An origin that may receive it, such as https://api.github.com
         #[arg(long = "origin", value_name = "URL", required = true)]
         origins: Vec<Origin>,
+        /// Store no value: read this file, again whenever it changes
+        #[arg(long, value_name = "FILE", conflicts_with = "command")]
+        from_file: Option<PathBuf>,
+        /// How long the command's output is used [default: 5m]
+        #[arg(long, value_name = "TIME", requires = "command")]
+        cache: Option<humantime::Duration>,
+        /// How long the command may take [default: 20s]
+        #[arg(long, value_name = "TIME", requires = "command")]
+        timeout: Option<humantime::Duration>,
+        /// Store no value: run this command for it
+        #[arg(last = true, value_name = "COMMAND")]
+        command: Vec<String>,
     },
     /// List secrets and their origins
     List(Format),
@@ -127,8 +140,23 @@ fn init(home: &Home) -> Result {
 impl SecretCommand {
     fn run(self, vault: &Vault) -> Result {
         match self {
-            Self::Set { name, origins } => {
-                set_secret(vault, &name, prompt::secret(&format!("Secret for {name}: "))?, &origins)?;
+            Self::Set { name, origins, from_file, cache, timeout, command } => {
+                let source = match from_file {
+                    Some(path) => {
+                        Some(SecretSource::File(std::path::absolute(&path).map_err(Failure::at(&path))?))
+                    }
+                    None => (!command.is_empty()).then(|| command_source(command, cache, timeout)),
+                };
+                match source {
+                    Some(source) => store_secret(
+                        vault,
+                        &name,
+                        Secret::from_source(source, origins.iter().map(Origin::to_string).collect()),
+                    )?,
+                    None => {
+                        set_secret(vault, &name, prompt::secret(&format!("Secret for {name}: "))?, &origins)?
+                    }
+                }
                 tell!("Stored `{name}`.");
                 Ok(Exit::Done)
             }
@@ -136,7 +164,7 @@ impl SecretCommand {
                 format,
                 ["name", "origins"],
                 &vault.read()?.secrets,
-                |secret| json!({ "origins": secret.origins }),
+                |secret| json!({ "origins": secret.origins, "source": secret.source }),
             ),
             Self::Remove { name } => remove(vault, "secret", &name, |contents| &mut contents.secrets),
         }
@@ -180,15 +208,43 @@ impl ApproverCommand {
 }
 
 pub fn set_secret(vault: &Vault, name: &str, value: SecretText, origins: &[Origin]) -> Result<()> {
-    let secret = Secret::new(value, origins.iter().map(Origin::to_string).collect());
+    store_secret(vault, name, Secret::new(value, origins.iter().map(Origin::to_string).collect()))
+}
+
+fn store_secret(vault: &Vault, name: &str, secret: Secret) -> Result<()> {
     vault.update(|contents| {
-        contents.note(
-            "secret_set",
-            json!({ "name": name, "origins": secret.origins, "revision": secret.revision }),
-        );
-        contents.secrets.insert(name.to_owned(), secret);
+        put_secret(contents, name, secret);
         Ok(())
     })
+}
+
+pub fn put_secret(contents: &mut Contents, name: &str, secret: Secret) {
+    contents.note("secret_set", json!({ "name": name, "origins": secret.origins, "revision": secret.revision, "source": secret.source }));
+    contents.secrets.insert(name.to_owned(), secret);
+}
+
+pub fn command_source(
+    words: Vec<String>,
+    cache: Option<humantime::Duration>,
+    timeout: Option<humantime::Duration>,
+) -> SecretSource {
+    let seconds = |span: Option<humantime::Duration>, default| {
+        span.map_or(default, |span| span.as_secs().clamp(1, u32::MAX.into()) as u32)
+    };
+    SecretSource::Command { words, cache_seconds: seconds(cache, 300), timeout_seconds: seconds(timeout, 20) }
+}
+
+/// Removes a `secret`, `agent` or `approver` if it is there. Its token is revoked for good.
+pub fn remove_entry(contents: &mut Contents, kind: &str, name: &str) {
+    let removed = match kind {
+        "secret" => contents.secrets.remove(name).map(|_| ("name", None)),
+        "agent" => contents.agents.remove(name).map(|agent| (kind, Some(agent.token_hash))),
+        _ => contents.approvers.remove(name).map(|approver| (kind, Some(approver.token_hash))),
+    };
+    if let Some((field, token_hash)) = removed {
+        contents.revoked.extend(token_hash);
+        contents.note(&format!("{kind}_removed"), json!({ field: name }));
+    }
 }
 
 pub fn add_agent(vault: &Vault, name: &str, allow: Vec<String>, sessions: SessionMode) -> Result<Token> {
@@ -203,7 +259,7 @@ pub fn add_agent(vault: &Vault, name: &str, allow: Vec<String>, sessions: Sessio
 pub fn add_approver(vault: &Vault, name: &str, allow: Vec<String>) -> Result<Token> {
     let (token, details) =
         (Token::generate(TokenKind::Approver), json!({ "approver": name, "allow": allow }));
-    add(vault, "approver", name, Approver::new(token.hash(), allow), details, |contents| {
+    add(vault, "approver", name, Approver::with_token(token.expose_secret(), allow), details, |contents| {
         &mut contents.approvers
     })
     .map(|()| token)
@@ -226,11 +282,16 @@ fn add<T>(vault: &Vault, kind: &str, name: &str, entry: T, details: Value, table
 fn remove<T>(vault: &Vault, kind: &str, name: &str, table: Table<T>) -> Result {
     vault.update(|contents| {
         let entries = table(contents);
-        entries.remove(name).ok_or_else(|| {
-            Failure::new(format!("there is no {kind} `{name}`; {}", suggest(name, entries.keys())))
-        })?;
-        contents
-            .note(&format!("{kind}_removed"), json!({ if kind == "secret" { "name" } else { kind }: name }));
+        if !entries.contains_key(name) {
+            return Err(Failure::new(format!(
+                "there is no {kind} `{name}`; {}",
+                suggest(name, entries.keys())
+            )));
+        }
+        if contents.declared.contains(&(kind.to_owned(), name.to_owned())) {
+            tell!("A server's settings file declares it; remove it there too.");
+        }
+        remove_entry(contents, kind, name);
         Ok::<_, Failure>(())
     })?;
     tell!("Removed the {kind} `{name}`.");

@@ -2,6 +2,8 @@
 
 use std::io::{BufWriter, Write};
 use std::ops::ControlFlow;
+use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, Subcommand, ValueEnum};
 use ifmatch_vault::Digest;
@@ -10,10 +12,12 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::output::{Format, say_json};
-use super::{Exit, Failure, Home, Result};
-use crate::audit::{self, AuditKeys};
+use super::{Exit, Failure, Home, Result, prompt};
+use crate::audit::{self, AuditKeys, Reader, ReadingKey};
 use crate::base::Clock;
 use crate::base::text::{inert, inert_json};
+
+const FOLLOW_EVERY: Duration = Duration::from_millis(250);
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -23,6 +27,8 @@ pub enum Command {
         #[arg(long, value_name = "HASH")]
         head: Option<Digest>,
         #[command(flatten)]
+        archive: Archive,
+        #[command(flatten)]
         format: Format,
     },
     /// Decrypt and print records, oldest first
@@ -30,8 +36,34 @@ pub enum Command {
         #[command(flatten)]
         filter: Filter,
         #[command(flatten)]
+        archive: Archive,
+        /// Go on printing records as they are written
+        #[arg(long)]
+        follow: bool,
+        /// Use the key that `audit key` printed, instead of the passphrase
+        #[arg(long, value_name = "FILE")]
+        key_file: Option<PathBuf>,
+        #[command(flatten)]
         format: Format,
     },
+    /// Print a key that opens the audit log and nothing else
+    Key,
+    /// Move old segments to another folder. What is left still verifies
+    Archive {
+        /// Where they go
+        #[arg(value_name = "DIR")]
+        to: PathBuf,
+        /// How many of the newest segments stay
+        #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u32).range(1..))]
+        keep: u32,
+    },
+}
+
+#[derive(Args)]
+pub struct Archive {
+    /// Begin with the segments that were archived to this folder
+    #[arg(long, value_name = "DIR")]
+    archive: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -79,12 +111,18 @@ struct Heading {
 impl Command {
     pub fn run(self, home: &Home) -> Result {
         match self {
-            Self::Verify { head, format } => {
-                let verified = audit::verify(&home.audit(), head)?;
+            Self::Verify { head, archive, format } => {
+                let verified = audit::verify(&home.audit(), archive.archive.as_deref(), head)?;
                 if format.json {
                     return say_json(&verified);
                 }
                 say!("The chain is sound: {} records, head {}", verified.records, verified.head);
+                if verified.archived > 0 {
+                    tell!(
+                        "The first {} are archived and were not read; add --archive to check them too.",
+                        verified.archived
+                    );
+                }
                 if verified.torn_bytes > 0 {
                     tell!(
                         "The last line is unfinished, as a crash or a write under way leaves it. The server's next start recovers and notes it."
@@ -92,24 +130,51 @@ impl Command {
                 }
                 Ok(Exit::Done)
             }
-            Self::Show { filter, format } => show(home, &filter, format),
+            Self::Show { filter, archive, follow, key_file, format } => {
+                let import = |path: PathBuf| {
+                    ReadingKey::import(&prompt::secret_file(&path)?).ok_or_else(|| {
+                        Failure::new("that file does not hold what `ifmatch audit key` prints")
+                    })
+                };
+                let key = key_file.map_or_else(|| keys(home).map(|keys| keys.reading), import)?;
+                show(Reader::new(&home.audit(), archive.archive.as_deref(), &key), &filter, follow, format)
+            }
+            Self::Key => {
+                writeln!(std::io::stdout(), "{}", keys(home)?.reading.export().expose_secret())?;
+                Ok(Exit::Done)
+            }
+            Self::Archive { to, keep } => {
+                tell!(
+                    "Moved {} segments to {}.",
+                    audit::archive(&home.audit(), &to, keep as usize, &keys(home)?)?,
+                    to.display()
+                );
+                Ok(Exit::Done)
+            }
         }
     }
 }
 
-fn show(home: &Home, filter: &Filter, format: Format) -> Result {
-    let keys = AuditKeys::derive(&home.unlock()?.read()?.root_key);
-    let (mut out, mut printed) = (BufWriter::new(std::io::stdout().lock()), Ok(()));
-    audit::read(&home.audit(), &keys, |record| {
-        printed = print(&mut out, record, filter, format);
-        if printed.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-    })?;
-    match printed.and_then(|()| out.flush()) {
-        // The reader has seen enough, as with `| head`.
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
-            Err(Failure::new(format!("cannot print the records: {error}")))
+fn keys(home: &Home) -> Result<AuditKeys> {
+    Ok(AuditKeys::derive(&home.unlock()?.read()?.root_key))
+}
+
+fn show(mut reader: Reader<'_>, filter: &Filter, follow: bool, format: Format) -> Result {
+    let mut out = BufWriter::new(std::io::stdout().lock());
+    loop {
+        let mut printed = Ok(());
+        reader.read(|record| {
+            printed = print(&mut out, record, filter, format);
+            if printed.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        })?;
+        match printed.and_then(|()| out.flush()) {
+            Ok(()) if follow => std::thread::sleep(FOLLOW_EVERY),
+            // A closed pipe means that its reader has seen enough, as with `| head`.
+            Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+                return Err(Failure::new(format!("cannot print the records: {error}")));
+            }
+            _ => return Ok(Exit::Done),
         }
-        _ => Ok(Exit::Done),
     }
 }
 

@@ -10,6 +10,7 @@ mod audit;
 mod card;
 mod client;
 mod demo;
+mod external;
 mod home;
 mod policy;
 mod prompt;

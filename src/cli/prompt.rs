@@ -9,7 +9,7 @@ use ifmatch_vault::SecretText;
 use super::{Failure, Result};
 
 /// Room for a certificate chain with its key.
-const LONGEST_SECRET: u64 = 64 << 10;
+pub const LONGEST_SECRET: u64 = 64 << 10;
 
 pub const PASSPHRASE_FILE: &str = "IFMATCH_PASSPHRASE_FILE";
 
@@ -75,7 +75,7 @@ pub fn agrees(question: &str) -> Result<bool> {
     Ok(matches!(ask(&format!("{question} [y/N]"))?.to_lowercase().as_str(), "y" | "yes"))
 }
 
-fn read_secret(source: impl Read, name: &str) -> Result<SecretText> {
+pub fn read_secret(source: impl Read, name: &str) -> Result<SecretText> {
     let text = io::read_to_string(source.take(LONGEST_SECRET + 1))
         .map_err(|error| Failure::new(format!("cannot read {name} as UTF-8 text: {error}")))?;
     if text.len() as u64 > LONGEST_SECRET {

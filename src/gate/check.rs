@@ -13,6 +13,7 @@ use super::refusal::{Code, Refusal};
 use super::resolve::{Resolved, Resolver, holds};
 use crate::base::text::inert;
 use crate::base::{Id, to_json};
+use crate::ledger::Outgoing;
 use crate::policy::{Change, Request, Response, Scope, Template, Var, Verdict, scalar_text};
 use crate::upstream::{Delivery, ReadError, Scrubber};
 
@@ -107,8 +108,7 @@ impl Checked {
                 session,
                 action.clone(),
                 call.offer.action.name.clone(),
-                request.clone(),
-                audit,
+                Outgoing { request: request.clone(), within: resolver.provider.send_time(), audit },
             )
             .await?;
         let failed = |cause: String| {

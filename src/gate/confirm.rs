@@ -100,14 +100,8 @@ impl Gate {
         let action = self.wait_for_news(action, patience.asked).await?;
         // The wait may have been long, so the vault is consulted again.
         let (setup, caller) = (self.setup.load_full(), self.still_calling(call)?);
-        let binding = caller
-            .agent
-            .offers
-            .get(&action.operation)
-            .and_then(|offer| Some(offer.provider.as_ref().ok()?.binding));
-        if action.is_open()
-            && (binding != Some(action.binding) || call.resolver()?.provider.binding != action.binding)
-        {
+        let binding = caller.agent.offers.get(&action.operation).and_then(|offer| offer.binding);
+        if action.is_open() && (binding != Some(action.binding) || call.offer.binding != binding) {
             return self.ledger.outdate(action.id, vec![REBOUND.into()]).await?.ok_or_else(no_action);
         }
         if !action.is_open() || !action.is_approved(&setup.approver_identities) {
@@ -118,6 +112,7 @@ impl Gate {
                 .then("Nothing was changed; propose it again once it is back."));
         }
 
+        call.resolver()?;
         let plan: Plan = self.ledger.plan(&action.id).await?;
         let claim = Claim {
             action: action.id.clone(),
@@ -127,13 +122,13 @@ impl Gate {
             budget: call.offer.action.change().and_then(|change| change.budget),
         };
         let (gate, call, answerable) = (self.clone(), call.as_of(plan.proposed_at), CancellationToken::new());
-        let first_pass = answerable.clone();
+        let (first_pass, driving) = (answerable.clone(), self.driven.enter(&action.id));
         // From the spending of the code onwards, nothing may depend on the caller staying.
         let spending = self.tasks.spawn(async move {
             match gate.ledger.spend(claim).await? {
-                Spend::Spent(spent) => drop(
-                    gate.tasks.spawn(Run { gate: gate.clone(), call, plan, spent, answerable }.carry_out()),
-                ),
+                Spend::Spent(spent) => drop(gate.tasks.spawn(
+                    Run { gate: gate.clone(), call, plan, spent, answerable, _driving: driving }.carry_out(),
+                )),
                 Spend::NotReady(action) => return Ok(Some(*action)),
                 Spend::Halted(halt) => {
                     return Err(halted(&call, &halt, |position| {

@@ -33,6 +33,7 @@ mod upkeep;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use arc_swap::ArcSwap;
 use ifmatch_vault::{Contents, Key, Vault};
@@ -52,7 +53,7 @@ pub use setup::{Approver, Offer};
 
 use crate::audit::{AuditError, AuditKeys, AuditLog, Record, Subject};
 use crate::base::{Clock, Durability, Limits};
-use crate::ledger::{Ledger, LedgerError};
+use crate::ledger::{Ledger, LedgerError, Location};
 use crate::policy::Catalog;
 use crate::upstream::{Dialer, Scrubber, Shared};
 use metrics::Metrics;
@@ -61,7 +62,7 @@ use setup::Setup;
 use throttle::Throttle;
 
 pub struct Options {
-    pub ledger: PathBuf,
+    pub ledger: Location,
     pub audit: PathBuf,
     /// Where people reach the operator listener, for `approval_url`.
     pub operator_url: String,
@@ -83,6 +84,8 @@ pub struct Gate {
     hash_key: Key,
     selections: Selections,
     throttle: Throttle,
+    driven: upkeep::Driven,
+    unpublished_revocations: AtomicBool,
     metrics: Metrics,
     operator_url: String,
     /// Sends and inspections, which outlive their callers.
@@ -112,7 +115,7 @@ impl Gate {
         let log = Arc::new(AuditLog::open(&audit, &AuditKeys::derive(root), &clock, durability)?);
         let metrics = Metrics::new();
         let gate = Arc::new(Self {
-            ledger: Ledger::open(&ledger, root, log.clone(), clock.clone(), durability)?,
+            ledger: Ledger::open(ledger, root, log.clone(), clock.clone(), durability).await?,
             shared: Arc::new(Shared {
                 dialer,
                 scrubber: Scrubber::default(),
@@ -126,6 +129,8 @@ impl Gate {
             hash_key: root.derive("keyed hashes"),
             selections: Selections::default(),
             throttle: Throttle::default(),
+            driven: upkeep::Driven::default(),
+            unpublished_revocations: AtomicBool::new(false),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
             stopped: CancellationToken::new(),
@@ -149,11 +154,19 @@ impl Gate {
     }
 
     /// Puts the last records on disk. Call it after [`drain`](Self::drain), once the faces are quiet.
-    pub fn close(&self) -> Result<(), AuditError> {
+    pub async fn close(&self) -> Result<(), AuditError> {
         self.record_counts();
         self.audit("server_stopped", serde_json::json!({}));
         self.stopped.cancel();
-        self.log.sync()
+        self.log.sync()?;
+        // If this fails, the lease simply runs out.
+        let _ = self.ledger.resign().await;
+        Ok(())
+    }
+
+    /// The audit chain's head on disk, and its number of records.
+    pub fn audit_head(&self) -> (ifmatch_vault::Digest, u64) {
+        self.log.synced_head()
     }
 
     /// Resolves when the gate begins to drain.

@@ -151,7 +151,7 @@ impl Gate {
 
     async fn plan_change(&self, call: &Call, change: &Change, plan: &mut Plan) -> Result<(), Refusal> {
         let (resource, resolver) = (&change.resource, call.resolver()?);
-        let (wanted, selection) = self.wanted(call, change)?;
+        let (wanted, selection) = self.wanted(call, change).await?;
         let ancestors = targets::ancestors(resource, &call.args)?;
         let place =
             resolver.place(resource, &ancestors, call.scope().with_json(Var::Count, wanted.len())).await?;
@@ -191,25 +191,32 @@ impl Gate {
         Ok(())
     }
 
-    fn wanted(&self, call: &Call, change: &Change) -> Result<(Vec<Wanted>, Option<Arc<Selection>>), Refusal> {
+    async fn wanted(
+        &self,
+        call: &Call,
+        change: &Change,
+    ) -> Result<(Vec<Wanted>, Option<Arc<Selection>>), Refusal> {
         if !change.is_bulk() {
             return Ok((vec![targets::one(&change.resource, &change.args, &call.args)?], None));
         }
-        let find = |id| {
-            let selection =
-                self.selections.get(&call.caller.agent.identity, &call.caller.session.id, id, self.clock());
-            let fitting = selection.filter(|selection| {
-                selection.policy == call.offer.service.digest && selection.kind == change.resource.kind
-            });
-            fitting.ok_or_else(|| {
-                Refusal::invalid(format!(
+        let selection = match call.args.text("selection") {
+            None => None,
+            Some(id) => {
+                let fits = |selection: &Arc<Selection>| {
+                    selection.policy == call.offer.service.digest && selection.kind == change.resource.kind
+                };
+                let unknown = Refusal::invalid(format!(
                     "this session has no such selection of type {}",
                     change.resource.kind
-                ))
-                .then("Select again; a selection lasts 10 minutes.")
-            })
+                ));
+                Some(
+                    self.selection(&call.caller, id)
+                        .await?
+                        .filter(fits)
+                        .ok_or(unknown.then("Select again; a selection lasts 10 minutes."))?,
+                )
+            }
         };
-        let selection = call.args.text("selection").map(find).transpose()?;
         Ok((targets::many(change, &call.args, selection.as_deref(), self.limits().targets)?, selection))
     }
 

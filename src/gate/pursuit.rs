@@ -24,7 +24,7 @@ use super::run::Run;
 use super::setup::Offer;
 use crate::base::text::inert;
 use crate::base::{Deadline, Id, to_json};
-use crate::ledger::{Action, Item, Status};
+use crate::ledger::{Action, Item, Outgoing, Status};
 use crate::policy::{Change, Data, Evidence, Request, Response, Scope, Var, Verdict};
 use crate::upstream::{Delivery, Provider, ReadError, Scrubber};
 
@@ -131,7 +131,9 @@ impl Pursuit {
 
     /// Takes up an item that an earlier process left unsettled. An intent with no answer is a lost one.
     pub fn resume(gate: Arc<Gate>, action: &Action, position: usize, mut item: Item) -> Option<Self> {
-        let intent: Intent = serde_json::from_value(item.intent.take()?).ok()?;
+        let mut intent: Intent = serde_json::from_value(item.intent.take()?).ok()?;
+        // No replica takes over another's send, not even under its key.
+        intent.resend.take_if(|_| gate.ledger.is_shared());
         item.uncertain |= !intent.accepted;
         let (action, operation) = (action.id.clone(), action.operation.clone());
         Some(Self {
@@ -337,8 +339,9 @@ impl Pursuit {
             return false;
         };
         let audit = json!({ "target": self.intent.target, "path": self.intent.path, "idempotency_key": self.idempotency_key(), "resend": true });
+        let outgoing = Outgoing { request, within: provider.send_time(), audit };
         let Ok(Ok(permit)) =
-            self.gate.ledger.intend_again(self.action.clone(), self.position, request, audit).await
+            self.gate.ledger.intend_again(self.action.clone(), self.position, outgoing).await
         else {
             return false;
         };

@@ -1,5 +1,5 @@
 //! The three kinds of action that change nothing: `read`, `get` and `select`.
-//! They use only memory and the provider, never the ledger.
+//! They use only memory and the provider. Only replicas put anything in the ledger: their selections.
 
 use std::collections::HashSet;
 
@@ -95,7 +95,7 @@ impl Gate {
             origin: Rule { rule, observed_at },
             expires: self.clock().after(SELECTION_LIFE),
         };
-        self.selections.keep(call.caller.agent.identity, selection);
+        self.keep_selection(&call.caller, selection).await;
         Ok(found)
     }
 }

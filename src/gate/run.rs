@@ -16,7 +16,8 @@ use super::propose::REBOUND;
 use super::pursuit::Pursuit;
 use super::refusal::{Refusal, whole_seconds};
 use super::resolve::{Place, Resolver, Trail, Wanted};
-use crate::ledger::{Halt, Item, LedgerError, Spent, Status};
+use super::upkeep::Driving;
+use crate::ledger::{Halt, Item, LedgerError, Outgoing, Spent, Status};
 use crate::policy::{Change, Var};
 
 pub(super) struct Run {
@@ -26,6 +27,7 @@ pub(super) struct Run {
     pub spent: Spent,
     /// Cancelled once all that can be sent for now has been, and has had its first inspection.
     pub answerable: CancellationToken,
+    pub _driving: Driving,
 }
 
 /// Why the re-read forbids sending.
@@ -190,11 +192,7 @@ impl Run {
         };
         let checked =
             unchanged(checked.prepare(&self.gate, &self.call, resolver, change, self.spent.id()).await?)?;
-        match self
-            .gate
-            .current_provider(&self.plan.operation)
-            .is_some_and(|now| now.binding == resolver.provider.binding)
-        {
+        match self.gate.current_binding(&self.plan.operation) == Some(resolver.provider.binding) {
             true => Ok(checked),
             false => Err(Drift::Stale(vec![REBOUND.into()])),
         }
@@ -215,35 +213,39 @@ impl Run {
             "account": self.plan.ancestors.first().unwrap_or(&checked.frozen.target).id, "target": checked.frozen.target,
             "path": checked.frozen.path, "idempotency_key": pursuit.idempotency_key(), "reads": resolver.trail.take(),
         });
-        let permit =
-            match self.gate.ledger.intend(&self.spent, position, pursuit.item(), request, audit).await {
-                Ok(Ok(permit)) => permit,
-                Ok(Err(Halt::Expired)) => {
-                    return Attempt::NotTried("The card expired, and what was not yet sent was skipped.");
-                }
-                Ok(Err(Halt::Paused)) => {
-                    return Attempt::NotTried(
-                        "An approver paused changes, and what was not yet sent was skipped.",
-                    );
-                }
-                Ok(Err(_)) => {
-                    return Attempt::NotTried("The session ended, and what was not yet sent was skipped.");
-                }
-                Err(error) => {
-                    // A commit that reported failure may yet be on disk, so the item is closed explicitly.
-                    let message = Some(format!(
-                        "It was never sent, because the intent could not be recorded: {error}."
-                    ));
-                    return Attempt::Ended(
-                        self.record(
-                            position,
-                            Item { message, ..Item::new(&checked.frozen.target.id, Status::Failed) },
-                            json!({}),
-                        )
-                        .await,
-                    );
-                }
-            };
+        let outgoing = Outgoing { request, within: resolver.provider.send_time(), audit };
+        let permit = match self.gate.ledger.intend(&self.spent, position, pursuit.item(), outgoing).await {
+            Ok(Ok(permit)) => permit,
+            Ok(Err(Halt::Expired)) => {
+                return Attempt::NotTried("The card expired, and what was not yet sent was skipped.");
+            }
+            Ok(Err(Halt::Paused)) => {
+                return Attempt::NotTried(
+                    "An approver paused changes, and what was not yet sent was skipped.",
+                );
+            }
+            Ok(Err(Halt::Taken)) => {
+                return Attempt::NotTried(
+                    "Another replica took this one for dead, and what was not yet sent was skipped.",
+                );
+            }
+            Ok(Err(_)) => {
+                return Attempt::NotTried("The session ended, and what was not yet sent was skipped.");
+            }
+            Err(error) => {
+                // A commit that reported failure may yet be on disk, so the item is closed explicitly.
+                let message =
+                    Some(format!("It was never sent, because the intent could not be recorded: {error}."));
+                return Attempt::Ended(
+                    self.record(
+                        position,
+                        Item { message, ..Item::new(&checked.frozen.target.id, Status::Failed) },
+                        json!({}),
+                    )
+                    .await,
+                );
+            }
+        };
         pursuit.take(resolver.provider.send(permit).await);
         match pursuit.conclude(&self.answerable).await {
             Status::InProgress => Attempt::Accepted(Box::new(pursuit)),

@@ -9,14 +9,18 @@ use ifmatch_vault::Digest;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::Gate;
 use super::card::Named;
+use super::sessions::Caller;
 use crate::base::{Clock, Deadline, Id, lock};
+use crate::ledger::LedgerError;
 
 pub(super) const SELECTION_LIFE: Duration = Duration::from_secs(10 * 60);
 /// For each agent. Past either bound its oldest selections go.
 const MOST_SELECTIONS: usize = 1_000;
 const MOST_MEMBERS: usize = 100_000;
 
+#[derive(Serialize, Deserialize)]
 pub(super) struct Selection {
     pub id: Id,
     pub session: Id,
@@ -39,11 +43,38 @@ pub struct Rule {
 #[derive(Default)]
 pub(super) struct Selections(Mutex<HashMap<Digest, VecDeque<Arc<Selection>>>>);
 
+impl Gate {
+    pub(super) async fn keep_selection(&self, caller: &Caller, selection: Selection) {
+        let selection = Arc::new(selection);
+        self.selections.keep(caller.agent.identity, selection.clone());
+        if self.ledger.is_shared() {
+            // Reads go on without the database; the selection then works on this replica only.
+            let _ =
+                self.ledger.share_selection(selection.id.clone(), selection.expires.wall, selection).await;
+        }
+    }
+
+    /// One of this session's that has not expired.
+    pub(super) async fn selection(
+        &self,
+        caller: &Caller,
+        id: &str,
+    ) -> Result<Option<Arc<Selection>>, LedgerError> {
+        let selection = match self.selections.get(&caller.agent.identity, id) {
+            None if self.ledger.is_shared() => self.ledger.shared_selection(id.into()).await?,
+            kept => kept,
+        };
+        Ok(selection.filter(|selection| {
+            selection.session == caller.session.id && !self.clock().passed(selection.expires)
+        }))
+    }
+}
+
 impl Selections {
-    pub fn keep(&self, agent: Digest, selection: Selection) {
+    fn keep(&self, agent: Digest, selection: Arc<Selection>) {
         let mut agents = lock(&self.0);
         let own = agents.entry(agent).or_default();
-        own.push_front(Arc::new(selection));
+        own.push_front(selection);
         let mut members = 0;
         let fitting = own.iter().take(MOST_SELECTIONS).take_while(|kept| {
             members += kept.members.len();
@@ -52,11 +83,8 @@ impl Selections {
         own.truncate(fitting.count().max(1));
     }
 
-    pub fn get(&self, agent: &Digest, session: &Id, id: &str, clock: &Clock) -> Option<Arc<Selection>> {
-        let usable = |kept: &&Arc<Selection>| {
-            kept.id.as_str() == id && kept.session == *session && !clock.passed(kept.expires)
-        };
-        lock(&self.0).get(agent)?.iter().find(usable).cloned()
+    fn get(&self, agent: &Digest, id: &str) -> Option<Arc<Selection>> {
+        lock(&self.0).get(agent)?.iter().find(|kept| kept.id.as_str() == id).cloned()
     }
 
     pub fn sweep(&self, clock: &Clock) {

@@ -13,7 +13,7 @@ use super::reply::{Outcome, Reply};
 use super::setup::{Agent, Offer};
 use crate::base::Id;
 use crate::base::text::inert;
-use crate::ledger::{LedgerError, Session, SessionStatus};
+use crate::ledger::{Session, SessionStatus};
 
 const SESSION_LIFE: Duration = Duration::from_secs(12 * 60 * 60);
 
@@ -122,25 +122,6 @@ impl Gate {
         self.reply(Outcome::Described, &json!({ "items": caller.offers().map(describe).collect::<Vec<_>>() }))
     }
 
-    /// Ends sessions whose time has run out or whose agent was removed. Both stop working
-    /// before this runs; it voids their cards and records the end.
-    pub(super) async fn end_dead_sessions(&self) -> Result<(), LedgerError> {
-        let (setup, clock) = (self.setup.load_full(), self.clock().clone());
-        let sessions = self.ledger.sessions();
-        if sessions.iter().any(|session| !setup.agents.contains_key(&session.agent_identity)) {
-            let removed = move |session: &Session| !setup.agents.contains_key(&session.agent_identity);
-            self.ledger.end_sessions(json!({ "cause": "its agent was removed" }), removed).await?;
-        }
-        if sessions.iter().any(|session| clock.passed(session.ends)) {
-            self.ledger
-                .end_sessions(json!({ "cause": "its time ran out" }), move |session| {
-                    clock.passed(session.ends)
-                })
-                .await?;
-        }
-        Ok(())
-    }
-
     pub(super) fn caller_by_hash(&self, token_hash: &Digest) -> Option<Caller> {
         let session =
             self.ledger.session_by_token(token_hash).filter(|session| !self.clock().passed(session.ends))?;
@@ -148,7 +129,12 @@ impl Gate {
     }
 
     fn agent(&self, token: &str) -> Option<Arc<Agent>> {
-        self.setup.load().agents.get(&Digest::of(token)).cloned()
+        self.setup
+            .load()
+            .agents
+            .get(&Digest::of(token))
+            .filter(|agent| !self.ledger.is_revoked(&agent.identity))
+            .cloned()
     }
 
     async fn begin_session(

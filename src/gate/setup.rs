@@ -2,15 +2,16 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
-use ifmatch_vault::{Contents, Digest, Key, SessionMode};
+use ifmatch_vault::{Contents, Digest, Key, Secret, SessionMode};
 use jiff::Timestamp;
 use serde_json::json;
 
 use super::Gate;
 use crate::audit::{Copied, Record, Subject};
 use crate::ledger::LedgerError;
-use crate::policy::{self, Catalog, Service, allows};
+use crate::policy::{self, Catalog, Grant, Scheme, Service, allows};
 use crate::upstream::{Provider, SetupError};
 
 /// A secret that no policy uses is masked too, unless it is so short that it would mask words.
@@ -47,6 +48,8 @@ pub struct Offer {
     pub action: Arc<policy::Action>,
     pub service: Arc<Service>,
     pub(super) provider: Result<Arc<Provider>, SetupError>,
+    /// What a card binds. It stays while a secret's outside source is down.
+    pub(super) binding: Option<Digest>,
 }
 
 impl Setup {
@@ -122,7 +125,17 @@ impl Gate {
             offers,
             contents: Arc::new(contents),
         }));
-        self.end_dead_sessions().await
+        self.unpublished_revocations.store(true, Ordering::Relaxed);
+        self.publish_revocations().await
+    }
+
+    /// Repeated by each sweep until the ledger has them.
+    pub(super) async fn publish_revocations(&self) -> Result<(), LedgerError> {
+        if !self.unpublished_revocations.swap(false, Ordering::Relaxed) {
+            return Ok(());
+        }
+        let published = self.ledger.revoke(self.contents().revoked.iter().copied().collect()).await;
+        published.inspect_err(|_| self.unpublished_revocations.store(true, Ordering::Relaxed))
     }
 
     /// The vault as it was last read.
@@ -145,11 +158,11 @@ impl Gate {
 
     /// For a face that has proven who someone is by other means, such as a passkey.
     pub fn approver_by_identity(&self, identity: &Digest) -> Option<Approver> {
-        self.setup.load().approvers.get(identity).cloned()
+        self.setup.load().approvers.get(identity).filter(|_| !self.ledger.is_revoked(identity)).cloned()
     }
 
-    pub(super) fn current_provider(&self, operation: &str) -> Option<Arc<Provider>> {
-        self.setup.load().offers.get(operation)?.provider.clone().ok()
+    pub(super) fn current_binding(&self, operation: &str) -> Option<Digest> {
+        self.setup.load().offers.get(operation)?.binding
     }
 
     fn offers_for(&self, contents: &Contents, catalog: &Catalog) -> BTreeMap<String, Arc<Offer>> {
@@ -159,9 +172,16 @@ impl Gate {
             // An unchanged service keeps its connections and its derived tokens.
             let secret = contents.secrets.get(&service.auth.secret);
             let binding = secret.map(|secret| Provider::binding_of(service, secret));
+            let value = |secret: Option<&Secret>| {
+                secret
+                    .filter(|secret| secret.source.is_some())
+                    .map(|secret| Digest::of(secret.value.expose_secret()))
+            };
+            let rotated = value(secret) != value(before.contents.secrets.get(&service.auth.secret));
             let mut providers = before.offers.values().filter_map(|offer| offer.provider.as_ref().ok());
-            let provider = match providers.find(|provider| Some(provider.binding) == binding) {
+            let provider = match providers.find(|provider| Some(provider.binding) == binding && !rotated) {
                 Some(provider) => Ok(provider.clone()),
+                None if rotates(service) && self.ledger.is_shared() => Err(SetupError::SharedRotation),
                 None => Provider::new(service.clone(), secret, self.shared.clone()).map(Arc::new),
             };
             if let Err(error) = &provider {
@@ -177,6 +197,7 @@ impl Gate {
                         action: action.clone(),
                         service: service.clone(),
                         provider: provider.clone(),
+                        binding,
                     }),
                 );
             }
@@ -192,4 +213,9 @@ impl Gate {
             self.log.append_copy(&record, Copied { ledger: 0, vault: edit.revision });
         }
     }
+}
+
+/// Using a refresh token may replace it, and each replica has only its own copy of the vault.
+fn rotates(service: &Service) -> bool {
+    matches!(service.auth.scheme, Scheme::OAuth2 { grant: Grant::RefreshToken, .. })
 }

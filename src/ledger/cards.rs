@@ -112,6 +112,29 @@ impl Ledger {
         .await
     }
 
+    /// Lets a change that another replica takes use a selection made here.
+    pub async fn share_selection(
+        &self,
+        id: Id,
+        expires: jiff::Timestamp,
+        selection: impl Serialize + Send + 'static,
+    ) -> Result<()> {
+        self.transact(move |tx| {
+            let sealed = tx.seal(&format!("selection {id}"), &selection);
+            tx.run("INSERT INTO selections VALUES ($1, $2, $3)", &[(&id).into(), expires.into(), sealed])
+                .map(drop)
+        })
+        .await
+    }
+
+    pub async fn shared_selection<T: DeserializeOwned + Send + 'static>(&self, id: Id) -> Result<Option<T>> {
+        self.transact(move |tx| {
+            let sealed = tx.first("SELECT sealed FROM selections WHERE id = $1", &[(&id).into()])?;
+            sealed.map(|sealed| tx.open(&format!("selection {id}"), &sealed)).transpose()
+        })
+        .await
+    }
+
     pub async fn history(&self, call: Digest, session: Id) -> Result<History> {
         self.transact(move |tx| {
             let carried_out = [tx.last(call, Status::Succeeded)?, tx.last(call, Status::Partial)?];

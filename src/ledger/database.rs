@@ -24,10 +24,17 @@ pub(super) const MIGRATIONS: &[&str] = &["
     CREATE TABLE spending (operation TEXT NOT NULL, spent BIGINT NOT NULL, targets BIGINT NOT NULL);
     CREATE INDEX spending_by_operation ON spending (operation, spent);
     CREATE TABLE switches (id TEXT PRIMARY KEY, sealed BYTEA NOT NULL);
-    CREATE TABLE outbox (position BIGINT PRIMARY KEY, sealed BYTEA NOT NULL);
+    CREATE TABLE revoked (identity TEXT PRIMARY KEY);
+    CREATE TABLE outbox (replica TEXT NOT NULL, position BIGINT NOT NULL, sealed BYTEA NOT NULL, PRIMARY KEY (replica, position));
+    CREATE TABLE replicas (id TEXT PRIMARY KEY, run TEXT NOT NULL, lease BIGINT NOT NULL, head TEXT NOT NULL, records BIGINT NOT NULL);
+    CREATE TABLE changes (position BIGINT PRIMARY KEY, id TEXT NOT NULL, run TEXT NOT NULL);
+    CREATE TABLE selections (id TEXT PRIMARY KEY, expires BIGINT NOT NULL, sealed BYTEA NOT NULL);
 "];
 
 pub(super) trait Database: Send {
+    /// Begins a transaction that no other writer overlaps.
+    fn begin(&mut self) -> Result<()>;
+
     /// Runs one statement whose placeholders are `$1`, `$2`, … in order of first use.
     fn run(&mut self, sql: &str, values: &[Cell]) -> Result<Vec<Vec<Cell>>>;
 }

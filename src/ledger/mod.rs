@@ -8,6 +8,9 @@
 mod cards;
 mod database;
 mod pause;
+mod postgres;
+mod replicas;
+mod resume;
 mod rows;
 mod runs;
 mod sessions;
@@ -20,7 +23,7 @@ mod watch;
 #[cfg(test)]
 mod tests;
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use ifmatch_vault::{Cipher, Key};
@@ -28,13 +31,15 @@ use tokio::sync::{mpsc, oneshot};
 
 pub use cards::{Decision, History, NewCard, Proposed, Undecidable, Vote};
 pub use pause::{Pause, Pauses};
+pub use postgres::PostgresUrl;
 pub use rows::{Action, Approval, Item, Moment, Session, SessionStatus, State, Status};
-pub use runs::{Claim, Halt, Permit, Spend, Spent};
+pub use runs::{Claim, Halt, Outgoing, Permit, Spend, Spent};
 pub use sessions::Crowded;
 pub use watch::Watch;
 
 use crate::audit::AuditLog;
-use crate::base::{Clock, Durability};
+use crate::base::{Clock, Durability, Id};
+use database::Database;
 use store::{Job, Store};
 use tx::Tx;
 use watch::Published;
@@ -50,14 +55,36 @@ pub enum LedgerError {
     Tampered,
     #[error("the ledger has format {0}, which is newer than this program; upgrade ifmatch")]
     Newer(i64),
+    #[error(
+        "this ledger belongs to another vault; give each replica a copy of the same vault, or use an empty ledger"
+    )]
+    OtherVault,
+    #[error(
+        "another replica has started with a copy of this one's home; copy only the vault, and give each replica its own home"
+    )]
+    Twin,
     #[error("the ledger has stopped")]
     Stopped,
 }
 
 type Result<T, E = LedgerError> = std::result::Result<T, E>;
 
+pub enum Location {
+    /// SQLite, for one server.
+    File(PathBuf),
+    /// `replica` names this home, and with it an audit chain.
+    Shared { url: Box<PostgresUrl>, tls: Box<rustls::ClientConfig>, replica: Id },
+}
+
+impl From<PathBuf> for Location {
+    fn from(path: PathBuf) -> Self {
+        Self::File(path)
+    }
+}
+
 #[derive(Clone)]
 pub struct Ledger {
+    shared: bool,
     jobs: mpsc::UnboundedSender<Job>,
     published: Arc<Published>,
 }
@@ -65,20 +92,28 @@ pub struct Ledger {
 impl Ledger {
     /// Opens or creates the ledger, and copies on to the log whatever a crash kept from it.
     /// The caller holds the home's lock.
-    pub fn open(
-        path: &Path,
+    pub async fn open(
+        location: Location,
         root: &Key,
         log: Arc<AuditLog>,
         clock: Clock,
         durability: Durability,
     ) -> Result<Self> {
-        let database = Box::new(sqlite::Sqlite::open(path, durability)?);
-        let published = Arc::new(Published::default());
-        let store =
-            Store::open(database, Cipher::new(&root.derive("ledger rows")), log, clock, published.clone())?;
+        let (published, shared) =
+            (Arc::new(Published::default()), matches!(location, Location::Shared { .. }));
+        let (cipher, for_store) = (Cipher::new(&root.derive("ledger rows")), published.clone());
+        let store = off_thread(durability, move || {
+            let (database, replica): (Box<dyn Database>, _) = match location {
+                Location::File(path) => (Box::new(sqlite::Sqlite::open(&path, durability)?), None),
+                Location::Shared { url, tls, replica } => {
+                    (Box::new(postgres::Postgres::open(*url, *tls)?), Some(replica))
+                }
+            };
+            Store::open(database, replica, cipher, log, clock, for_store)
+        });
         let (jobs, queue) = mpsc::unbounded_channel();
-        tokio::spawn(commit_in_batches(store, queue, durability));
-        Ok(Self { jobs, published })
+        tokio::spawn(commit_in_batches(store.await??, queue, durability));
+        Ok(Self { shared, jobs, published })
     }
 
     /// Runs `work` atomically, and returns once it is durable. Dropping the future does not
@@ -107,13 +142,18 @@ async fn commit_in_batches(
             store.commit(batch);
             store
         };
-        store = match durability {
-            Durability::Simulated => commit(),
-            Durability::Synced => match tokio::task::spawn_blocking(commit).await {
-                Ok(store) => store,
-                // Every later change is refused, which is the safe way to be broken.
-                Err(_) => return,
-            },
-        };
+        // If that panics, every later change is refused, which is the safe way to be broken.
+        let Ok(returned) = off_thread(durability, commit).await else { return };
+        store = returned;
+    }
+}
+
+async fn off_thread<T: Send + 'static>(
+    durability: Durability,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T> {
+    match durability {
+        Durability::Simulated => Ok(work()),
+        Durability::Synced => tokio::task::spawn_blocking(work).await.map_err(|_| LedgerError::Stopped),
     }
 }

@@ -87,6 +87,10 @@ pub struct State {
     pub tally: BTreeMap<Status, usize>,
     /// Whether any request may have reached the provider.
     pub sent: bool,
+    /// The process that is carrying it out.
+    pub owner: Option<Id>,
+    /// After this, no request whose intent is on record can still leave.
+    pub send_by: Option<Timestamp>,
     /// Why it ended as it did, or an approver's comment.
     pub message: Option<String>,
     pub changes: Vec<String>,
@@ -163,6 +167,8 @@ impl Default for State {
             running: false,
             tally,
             sent: false,
+            owner: None,
+            send_by: None,
             message: None,
             changes,
             timeline,

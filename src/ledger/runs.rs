@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ifmatch_vault::Digest;
 use serde_json::{Value, json};
@@ -10,7 +11,7 @@ use super::rows::{Action, Item, Session, Status};
 use super::tx::Tx;
 use super::{Ledger, LedgerError, Result};
 use crate::audit::Subject;
-use crate::base::Id;
+use crate::base::{Deadline, Id};
 use crate::policy::{Budget, Mode, Request};
 
 /// What a confirmation asks for.
@@ -40,7 +41,18 @@ pub struct Spent(Id);
 /// Proof that the intent to send exactly this request is on disk. Sending consumes it.
 #[derive(Debug)]
 #[must_use]
-pub struct Permit(Request);
+pub struct Permit {
+    request: Request,
+    send_by: Deadline,
+}
+
+/// A request, and how long sending it may take.
+pub struct Outgoing {
+    pub request: Request,
+    pub within: Duration,
+    /// More fields for its audit record.
+    pub audit: Value,
+}
 
 /// Why nothing more may be sent.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,7 +63,7 @@ pub enum Halt {
     /// The target at this position has a change under way.
     Busy(usize),
     OverBudget,
-    /// The item has been tried or settled already.
+    /// The item has been tried or settled already, or another replica has taken this one for dead.
     Taken,
 }
 
@@ -62,8 +74,9 @@ impl Spent {
 }
 
 impl Permit {
-    pub fn into_request(self) -> Request {
-        self.0
+    /// The request, and the moment after which it must not leave: by then another replica may call it lost.
+    pub fn into_parts(self) -> (Request, Deadline) {
+        (self.request, self.send_by)
     }
 }
 
@@ -87,7 +100,13 @@ impl Ledger {
                 .action(&claim.action)?
                 .filter(|action| action.session == claim.session)
                 .ok_or(LedgerError::Tampered)?;
-            if !action.is_open() || !action.is_approved(&claim.approvers) {
+            let approvers = claim
+                .approvers
+                .iter()
+                .filter(|identity| !tx.store.published.is_revoked(identity))
+                .copied()
+                .collect();
+            if !action.is_open() || !action.is_approved(&approvers) {
                 return Ok(Spend::NotReady(Box::new(action)));
             }
             if !tx.session_is_active(&action.session)? {
@@ -113,7 +132,8 @@ impl Ledger {
                     [action.operation.as_str().into(), tx.clock().now().into(), action.targets.into()];
                 tx.run("INSERT INTO spending VALUES ($1, $2, $3)", &spent)?;
             }
-            (action.state.status, action.state.running) = (Status::InProgress, true);
+            (action.state.status, action.state.running, action.state.owner) =
+                (Status::InProgress, true, Some(tx.run_id()));
             let details = json!({ "digest": action.digest, "approval": action.mode });
             tx.note(&mut action, "confirmed", None, details)?;
             tx.put_action(&action).map(|()| Spend::Spent(Spent(action.id)))
@@ -127,8 +147,7 @@ impl Ledger {
         spent: &Spent,
         position: usize,
         item: Item,
-        request: Request,
-        audit: Value,
+        outgoing: Outgoing,
     ) -> Result<Result<Permit, Halt>> {
         let id = spent.0.clone();
         self.transact(move |tx| {
@@ -139,13 +158,14 @@ impl Ledger {
             if let Err(halt) = tx.may_send(&action)? {
                 return Ok(Err(halt));
             }
-            let details = sending(&request, audit);
+            let (permit, details) = tx.permit(outgoing);
+            action.state.send_by = action.state.send_by.max(Some(permit.send_by.wall));
             match std::mem::replace(&mut action.state.sent, true) {
                 false => tx.note(&mut action, "sending", None, details)?,
                 true => tx.record("sending", action.about(), details)?,
             }
             tx.set_item(&mut action, position, None, item)?;
-            tx.put_action(&action).map(|()| Ok(Permit(request)))
+            tx.put_action(&action).map(|()| Ok(permit))
         })
         .await
     }
@@ -155,21 +175,21 @@ impl Ledger {
         &self,
         id: Id,
         position: usize,
-        request: Request,
-        audit: Value,
+        outgoing: Outgoing,
     ) -> Result<Result<Permit, Halt>> {
         self.transact(move |tx| {
-            let action = tx.action(&id)?.ok_or(LedgerError::Tampered)?;
+            let mut action = tx.action(&id)?.ok_or(LedgerError::Tampered)?;
             // Once it is `unknown` a person may settle it, and a request in flight would outrun them.
             if tx.item(&id, position)?.is_none_or(|item| item.status != Status::InProgress) {
                 return Ok(Err(Halt::Taken));
             }
-            match tx.may_send(&action)? {
-                Ok(()) => tx
-                    .record("sending", action.about(), sending(&request, audit))
-                    .map(|()| Ok(Permit(request))),
-                Err(halt) => Ok(Err(halt)),
+            if let Err(halt) = tx.may_send(&action)? {
+                return Ok(Err(halt));
             }
+            let (permit, details) = tx.permit(outgoing);
+            action.state.send_by = action.state.send_by.max(Some(permit.send_by.wall));
+            tx.record("sending", action.about(), details)?;
+            tx.put_action(&action).map(|()| Ok(permit))
         })
         .await
     }
@@ -180,12 +200,12 @@ impl Ledger {
         session: Arc<Session>,
         id: Id,
         operation: String,
-        request: Request,
-        audit: Value,
+        outgoing: Outgoing,
     ) -> Result<Permit> {
         self.transact(move |tx| {
             let about = Subject { action: Some(&id), operation: Some(&operation), ..session.about() };
-            tx.record("preparing", about, sending(&request, audit)).map(|()| Permit(request))
+            let (permit, details) = tx.permit(outgoing);
+            tx.record("preparing", about, details).map(|()| permit)
         })
         .await
     }
@@ -196,10 +216,12 @@ impl Ledger {
             let (Some(mut action), before) = (tx.action(&id)?, tx.item(&id, position)?) else {
                 return Ok(false);
             };
-            if action.status().is_final() || before.as_ref().is_some_and(|before| before.status.is_final()) {
-                return Ok(false);
-            }
             audit["item"] = json!(Item { result: None, intent: None, ..item.clone() });
+            if action.status().is_final() || before.as_ref().is_some_and(|before| before.status.is_final()) {
+                // Too late to change anything, but it may contradict whoever settled it.
+                audit["late"] = true.into();
+                return tx.record("observed", action.about(), audit).map(|()| false);
+            }
             tx.set_item(&mut action, position, before.map(|before| before.status), item)?;
             if action.bulk || action.status_of_items() == Status::InProgress {
                 tx.record("observed", action.about(), std::mem::replace(&mut audit, json!({})))?;
@@ -279,6 +301,7 @@ impl Tx<'_> {
 
     fn may_send(&mut self, action: &Action) -> Result<Result<(), Halt>> {
         Ok(match () {
+            () if !self.owns(action) => Err(Halt::Taken),
             () if self.clock().passed(action.expires) => Err(Halt::Expired),
             () if !self.session_is_active(&action.session)? => Err(Halt::SessionEnded),
             () if self.pauses()?.stops(&action.agent) => Err(Halt::Paused),
@@ -333,13 +356,14 @@ impl Tx<'_> {
         }
         self.put_action(action)
     }
-}
 
-fn sending(request: &Request, mut audit: Value) -> Value {
-    audit["method"] = request.method.as_str().into();
-    // A provider's confirmation token may be in the path; the gate then gives the path without it.
-    if audit.get("path").is_none() {
-        audit["path"] = request.bare_path().into();
+    /// Hand the permit out only if its record commits.
+    fn permit(&self, Outgoing { request, within, mut audit }: Outgoing) -> (Permit, Value) {
+        audit["method"] = request.method.as_str().into();
+        // A provider's confirmation token may be in the path; the gate then gives the path without it.
+        if audit.get("path").is_none() {
+            audit["path"] = request.bare_path().into();
+        }
+        (Permit { request, send_by: self.clock().after(within) }, audit)
     }
-    audit
 }

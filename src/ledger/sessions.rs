@@ -10,6 +10,9 @@ use super::tx::Tx;
 use super::{Ledger, Result};
 use crate::base::{Id, Limits};
 
+/// What subscribers and replicas see when a token is revoked.
+pub(super) const REVOKED: &str = "revoked";
+
 /// An agent has too much open: the limit's name and its value.
 #[derive(Debug)]
 pub struct Crowded(pub &'static str, pub usize);
@@ -30,6 +33,10 @@ impl Ledger {
     /// Does nothing if a session with this token is already open, as a standing one may be.
     pub async fn open_session(&self, session: Session, limits: Limits) -> Result<Result<(), Crowded>> {
         self.transact(move |tx| {
+            // Another replica may just have revoked it. With no session stored, the token that goes out opens nothing.
+            if tx.store.published.is_revoked(&session.agent_identity) {
+                return Ok(Ok(()));
+            }
             let own = tx.sessions_of(&session.agent);
             if let Some(same) = own.iter().find(|other| other.token_hash == session.token_hash) {
                 if !tx.clock().passed(same.ends) {
@@ -66,6 +73,38 @@ impl Ledger {
             }
             tx.record(if approve { "session_approved" } else { "session_denied" }, session.about(), details)
                 .map(|()| true)
+        })
+        .await
+    }
+
+    /// Whether an agent's or approver's token was removed from any copy of the vault. That is for good.
+    pub fn is_revoked(&self, identity: &Digest) -> bool {
+        self.published.is_revoked(identity)
+    }
+
+    /// Revokes tokens for every replica, and ends their agents' sessions in the same step.
+    pub async fn revoke(&self, identities: Vec<Digest>) -> Result<()> {
+        self.published.revoke(identities.iter().copied());
+        self.transact(move |tx| {
+            for identity in &identities {
+                if tx
+                    .first(
+                        "INSERT INTO revoked VALUES ($1) ON CONFLICT DO NOTHING RETURNING identity",
+                        &[(*identity).into()],
+                    )?
+                    .is_some()
+                {
+                    tx.announce(&REVOKED.into())?;
+                }
+            }
+            let sessions = tx
+                .sessions()
+                .into_iter()
+                .chain(tx.uncommitted_sessions())
+                .filter(|session| identities.contains(&session.agent_identity));
+            sessions
+                .into_iter()
+                .try_for_each(|session| tx.end_session(&session, json!({ "cause": "its agent was removed" })))
         })
         .await
     }

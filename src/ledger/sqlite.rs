@@ -46,6 +46,10 @@ impl Sqlite {
 }
 
 impl Database for Sqlite {
+    fn begin(&mut self) -> Result<()> {
+        self.run("BEGIN", &[]).map(drop)
+    }
+
     fn run(&mut self, sql: &str, values: &[Cell]) -> Result<Vec<Vec<Cell>>> {
         let mut statement = self.0.prepare_cached(sql)?;
         let columns = statement.column_count();

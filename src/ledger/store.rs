@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ifmatch_vault::{Cipher, Digest};
 use tokio::sync::oneshot;
 
-use super::database::Database;
+use super::database::{Cell, Database};
 use super::rows::Session;
 use super::tx::Tx;
 use super::watch::Published;
@@ -24,7 +24,15 @@ pub(super) struct Store {
     /// What the open transaction has done besides writing rows.
     pub effects: Vec<Effect>,
     pub outbox_position: u64,
-    log: Arc<AuditLog>,
+    pub log: Arc<AuditLog>,
+    /// This home's name, if the ledger is shared.
+    pub replica: Option<Id>,
+    /// This process's name.
+    pub run: Id,
+    /// The last entry of the replicas' feed that was read.
+    pub seen: u64,
+    /// The last commit reported failure, and may have happened all the same.
+    pub in_doubt: bool,
 }
 
 pub(super) enum Effect {
@@ -56,6 +64,7 @@ impl Job {
 impl Store {
     pub fn open(
         database: Box<dyn Database>,
+        replica: Option<Id>,
         cipher: Cipher,
         log: Arc<AuditLog>,
         clock: Clock,
@@ -71,15 +80,19 @@ impl Store {
             effects: Vec::new(),
             outbox_position,
             log,
+            replica,
+            run: Id::generate("run"),
+            seen: 0,
+            in_doubt: false,
         };
-        store.database.run("BEGIN", &[])?;
+        store.database.begin()?;
         Tx::new(&mut store).resume()?;
         store.finish(Ok(()))?;
         Ok(store)
     }
 
     pub fn commit(&mut self, batch: Vec<Job>) {
-        let mut health = self.database.run("BEGIN", &[]).map(drop);
+        let mut health = self.database.begin().and_then(|()| Tx::new(self).catch_up());
         let mut replies = Vec::with_capacity(batch.len());
         for Job(work) in batch {
             let mark = self.effects.len();
@@ -99,17 +112,25 @@ impl Store {
         replies.into_iter().for_each(|reply| reply(committed.clone()));
     }
 
+    /// Which outbox is ours.
+    pub fn outbox(&self) -> Cell {
+        self.replica.as_ref().map_or("", Id::as_str).into()
+    }
+
+    pub fn outbox_place(&self, position: u64) -> String {
+        format!("outbox {} {position}", self.outbox().text())
+    }
+
     fn finish(&mut self, health: Result<(), LedgerError>) -> Result<()> {
         let recorded = self.effects.iter().any(|effect| matches!(effect, Effect::Recorded(..)));
         let committed = health.and_then(|()| {
             if recorded {
-                self.database.run(
-                    "DELETE FROM outbox WHERE position <= $1",
-                    &[self.log.synced_from_ledger().into()],
-                )?;
+                let copied = [self.outbox(), self.log.synced_from_ledger().into()];
+                self.database.run("DELETE FROM outbox WHERE replica = $1 AND position <= $2", &copied)?;
             }
             self.database.run("COMMIT", &[])
         });
+        self.in_doubt = committed.is_err();
         if let Err(error) = committed {
             let _ = self.database.run("ROLLBACK", &[]);
             self.undo(0);

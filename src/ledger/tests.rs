@@ -27,7 +27,7 @@ impl Fixture {
         }
     }
 
-    fn open(&self) -> Result<(Ledger, Arc<AuditLog>)> {
+    async fn open(&self) -> Result<(Ledger, Arc<AuditLog>)> {
         let log = AuditLog::open(
             &self.folder.path().join("audit"),
             &AuditKeys::derive(&self.root),
@@ -37,12 +37,13 @@ impl Fixture {
         let log = Arc::new(log.unwrap());
         Ok((
             Ledger::open(
-                &self.folder.path().join("ledger.db"),
+                self.folder.path().join("ledger.db").into(),
                 &self.root,
                 log.clone(),
                 self.clock.clone(),
                 Durability::Simulated,
-            )?,
+            )
+            .await?,
             log,
         ))
     }
@@ -107,7 +108,12 @@ impl Fixture {
 
     fn events(&self) -> Vec<String> {
         let mut events = Vec::new();
-        crate::audit::read(&self.folder.path().join("audit"), &AuditKeys::derive(&self.root), |record| {
+        crate::audit::Reader::new(
+            &self.folder.path().join("audit"),
+            None,
+            &AuditKeys::derive(&self.root).reading,
+        )
+        .read(|record| {
             events.push(
                 serde_json::from_slice::<serde_json::Value>(record).unwrap()["event"]
                     .as_str()
@@ -124,7 +130,7 @@ impl Fixture {
 #[tokio::test]
 async fn a_claim_takes_all_its_locks_or_none() {
     let fixture = Fixture::new();
-    let (ledger, _log) = fixture.open().unwrap();
+    let (ledger, _log) = fixture.open().await.unwrap();
     for (targets, spent) in [(["a", "b"], true), (["c", "b"], false), (["c", "d"], true)] {
         let outcome = ledger.spend(fixture.propose(&ledger, targets).await).await.unwrap();
         assert!(
@@ -141,7 +147,7 @@ async fn a_claim_takes_all_its_locks_or_none() {
 #[tokio::test]
 async fn finished_actions_leave_after_the_retention_period_and_unfinished_ones_stay() {
     let fixture = Fixture::new();
-    let (ledger, log) = fixture.open().unwrap();
+    let (ledger, log) = fixture.open().await.unwrap();
     let (finished, running) =
         (fixture.propose(&ledger, ["a", "b"]).await, fixture.propose(&ledger, ["c", "d"]).await);
     let ids = [finished.action.clone(), running.action.clone()];
@@ -162,13 +168,13 @@ async fn finished_actions_leave_after_the_retention_period_and_unfinished_ones_s
 #[tokio::test]
 async fn records_that_the_log_lost_are_copied_again_and_only_those() {
     let fixture = Fixture::new();
-    let (ledger, _log) = fixture.open().unwrap();
+    let (ledger, _log) = fixture.open().await.unwrap();
     fixture.propose(&ledger, ["a", "b"]).await;
     // As after a power cut, in which the unsynced end of the log is lost.
     let segment = fixture.folder.path().join("audit/00000001.jsonl");
     let written = std::fs::read(&segment).unwrap();
     std::fs::write(&segment, &written[..written.len() - 9]).unwrap();
-    fixture.open().unwrap().1.sync().unwrap();
+    fixture.open().await.unwrap().1.sync().unwrap();
     assert_eq!(fixture.events(), ["session_opened", "log_recovered", "proposed", "expired"]);
 }
 
@@ -178,6 +184,6 @@ async fn a_newer_ledger_is_refused_and_left_alone() {
     let path = fixture.folder.path().join("ledger.db");
     rusqlite::Connection::open(&path).unwrap().execute_batch("PRAGMA user_version = 99").unwrap();
     let before = std::fs::read(&path).unwrap();
-    assert!(matches!(fixture.open(), Err(LedgerError::Newer(99))));
+    assert!(matches!(fixture.open().await, Err(LedgerError::Newer(99))));
     assert_eq!(std::fs::read(&path).unwrap(), before);
 }

@@ -16,7 +16,7 @@ use crate::audit::{Record, Subject};
 use crate::base::{Clock, Id, to_json};
 
 pub(super) struct Tx<'a> {
-    store: &'a mut Store,
+    pub store: &'a mut Store,
 }
 
 impl<'a> Tx<'a> {
@@ -26,6 +26,18 @@ impl<'a> Tx<'a> {
 
     pub fn clock(&self) -> &Clock {
         &self.store.clock
+    }
+
+    pub fn replica(&self) -> Option<Id> {
+        self.store.replica.clone()
+    }
+
+    pub fn run_id(&self) -> Id {
+        self.store.run.clone()
+    }
+
+    pub fn audit_head(&self) -> (Digest, u64) {
+        self.store.log.synced_head()
     }
 
     pub fn run(&mut self, sql: &str, values: &[Cell]) -> Result<Vec<Vec<Cell>>> {
@@ -42,8 +54,11 @@ impl<'a> Tx<'a> {
         let record = Record::new(event, self.clock().now(), about, details);
         self.store.outbox_position += 1;
         let position = self.store.outbox_position;
-        let sealed = self.store.cipher.seal(format!("outbox {position}").as_bytes(), record.as_bytes());
-        self.run("INSERT INTO outbox VALUES ($1, $2)", &[position.into(), sealed.into()])?;
+        let sealed = self.store.cipher.seal(self.store.outbox_place(position).as_bytes(), record.as_bytes());
+        self.run(
+            "INSERT INTO outbox VALUES ($1, $2, $3)",
+            &[self.store.outbox(), position.into(), sealed.into()],
+        )?;
         self.store.effects.push(Effect::Recorded(position, record));
         Ok(())
     }
@@ -89,16 +104,14 @@ impl<'a> Tx<'a> {
             "INSERT INTO sessions VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET sealed = excluded.sealed";
         self.run(upsert, &[(&session.id).into(), sealed])?;
         self.store.effects.push(Effect::Session(session.token_hash, Some(Arc::new(session.clone()))));
-        self.announce(&session.id);
-        Ok(())
+        self.announce(&session.id)
     }
 
     pub fn remove_session(&mut self, session: &Session) -> Result<()> {
         self.anchor(&session.id, None);
         self.run("DELETE FROM sessions WHERE id = $1", &[(&session.id).into()])?;
         self.store.effects.push(Effect::Session(session.token_hash, None));
-        self.announce(&session.id);
-        Ok(())
+        self.announce(&session.id)
     }
 
     /// An action as it stands now: a card past its time is expired on the way.
@@ -160,8 +173,7 @@ impl<'a> Tx<'a> {
                 sealed,
             ],
         )?;
-        self.announce(&action.id);
-        Ok(())
+        self.announce(&action.id)
     }
 
     pub fn expire(&mut self, action: &mut Action, why: &str) -> Result<()> {
@@ -220,59 +232,31 @@ impl<'a> Tx<'a> {
     pub fn put_pauses(&mut self, pauses: &Pauses) -> Result<()> {
         let sealed = self.seal(PAUSES, pauses);
         self.anchor(&PAUSES.into(), Some(&sealed));
-        self.announce(&PAUSES.into());
+        self.announce(&PAUSES.into())?;
         let upsert =
             "INSERT INTO switches VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET sealed = excluded.sealed";
         self.run(upsert, &[PAUSES.into(), sealed]).map(drop)
     }
 
-    /// Takes up where the last process left off. Its sessions go on; its open cards do not.
-    pub fn resume(&mut self) -> Result<()> {
-        let copied = self.store.outbox_position;
-        for row in self.run(
-            "SELECT position, sealed FROM outbox WHERE position > $1 ORDER BY position",
-            &[copied.into()],
-        )? {
-            let position = row[0].integer() as u64;
-            let record = self
-                .store
-                .cipher
-                .open(format!("outbox {position}").as_bytes(), row[1].bytes())
-                .ok_or(LedgerError::Tampered)?;
-            self.store.effects.push(Effect::Recorded(position, Record::from_bytes(record.to_vec())));
-            self.store.outbox_position = position;
-        }
-        if let Some(sealed) = self.first("SELECT sealed FROM switches WHERE id = $1", &[PAUSES.into()])? {
-            self.anchor(&PAUSES.into(), Some(&sealed));
-        }
-        for row in self.run("SELECT id, sealed FROM sessions", &[])? {
-            let session: Session = self.open(&format!("session {}", row[0].text()), &row[1])?;
-            self.anchor(&session.id, Some(&row[1]));
-            self.store.effects.push(Effect::Session(session.token_hash, Some(Arc::new(session))));
-        }
-        for row in self.run("SELECT id, sealed FROM actions WHERE status = 'confirmation_required'", &[])? {
-            let mut action: Action = self.open(&format!("action {}", row[0].text()), &row[1])?;
-            if action.is_open() {
-                self.expire(&mut action, "the server restarted")?;
-            }
-        }
-        Ok(())
-    }
-
-    fn announce(&mut self, id: &Id) {
+    pub fn announce(&mut self, id: &Id) -> Result<()> {
         self.store.effects.push(Effect::Changed(id.clone()));
+        self.broadcast(id)
     }
 
-    fn seal(&self, place: &str, value: &impl Serialize) -> Cell {
+    pub fn seal(&self, place: &str, value: &impl Serialize) -> Cell {
         self.store.cipher.seal(place.as_bytes(), &to_json(value)).into()
     }
 
-    fn open<T: DeserializeOwned>(&self, place: &str, sealed: &Cell) -> Result<T> {
+    pub fn open<T: DeserializeOwned>(&self, place: &str, sealed: &Cell) -> Result<T> {
         let plain = self.store.cipher.open(place.as_bytes(), sealed.bytes()).ok_or(LedgerError::Tampered)?;
         serde_json::from_slice(&plain).map_err(|_| LedgerError::Tampered)
     }
 
-    fn anchor(&mut self, id: &Id, sealed: Option<&Cell>) {
+    pub fn anchor(&mut self, id: &Id, sealed: Option<&Cell>) {
+        // Replicas write too, so there the database itself must be trusted not to put rows back.
+        if self.store.replica.is_some() {
+            return;
+        }
         let before = match sealed {
             Some(sealed) => self.store.anchors.insert(id.clone(), Digest::of(sealed.bytes())),
             None => self.store.anchors.remove(id),
@@ -282,7 +266,9 @@ impl<'a> Tx<'a> {
 
     /// A seal shows that we wrote a row once. The anchor shows that we wrote it last.
     fn check_anchor(&self, id: &Id, sealed: Option<&Cell>, grants: bool) -> Result<()> {
-        let found = sealed.filter(|_| grants).map(|sealed| Digest::of(sealed.bytes()));
+        let found = sealed
+            .filter(|_| grants && self.store.replica.is_none())
+            .map(|sealed| Digest::of(sealed.bytes()));
         if found.as_ref() == self.store.anchors.get(id) { Ok(()) } else { Err(LedgerError::Tampered) }
     }
 }

@@ -14,6 +14,8 @@ impl Ledger {
     /// Returns how many cards are still open.
     pub async fn sweep(&self, retention: Duration) -> Result<usize> {
         self.transact(move |tx| {
+            tx.heartbeat()?;
+            tx.run("DELETE FROM selections WHERE expires < $1", &[tx.clock().now().into()])?;
             let old = [tx.clock().ago(retention).into(), PRUNED_AT_ONCE.into()];
             for id in tx.run("SELECT id FROM actions WHERE finished < $1 LIMIT $2", &old)? {
                 for delete in [

@@ -1,7 +1,7 @@
 //! What the ledger publishes after each commit: open sessions for the hot path, and news
 //! for those who wait.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
 
 use ifmatch_vault::Digest;
@@ -13,6 +13,7 @@ use crate::base::{Id, lock};
 
 pub(super) struct Published {
     sessions: RwLock<HashMap<Digest, Arc<Session>>>,
+    revoked: Mutex<HashSet<Digest>>,
     waiting: Mutex<HashMap<Id, watch::Sender<()>>>,
     changes: broadcast::Sender<Id>,
 }
@@ -26,7 +27,12 @@ pub struct Watch {
 
 impl Default for Published {
     fn default() -> Self {
-        Self { sessions: RwLock::default(), waiting: Mutex::default(), changes: broadcast::Sender::new(1024) }
+        Self {
+            sessions: RwLock::default(),
+            revoked: Mutex::default(),
+            waiting: Mutex::default(),
+            changes: broadcast::Sender::new(1024),
+        }
     }
 }
 
@@ -41,6 +47,30 @@ impl Published {
             Some(session) => sessions.insert(token_hash, session),
             None => sessions.remove(&token_hash),
         };
+    }
+
+    /// Removes the sessions that `outdated` picks and adds `current`, in one step.
+    pub fn replace_sessions(
+        &self,
+        outdated: impl Fn(&Session) -> bool,
+        current: impl IntoIterator<Item = Arc<Session>>,
+    ) {
+        let mut sessions = self.sessions.write().unwrap_or_else(PoisonError::into_inner);
+        sessions.retain(|_, session| !outdated(session));
+        sessions.extend(current.into_iter().map(|session| (session.token_hash, session)));
+    }
+
+    pub fn revoke(&self, identities: impl IntoIterator<Item = Digest>) {
+        lock(&self.revoked).extend(identities);
+    }
+
+    pub fn is_revoked(&self, identity: &Digest) -> bool {
+        lock(&self.revoked).contains(identity)
+    }
+
+    /// For when it is not known what changed.
+    pub fn announce_all(&self) {
+        lock(&self.waiting).values().for_each(|waiting| waiting.send_replace(()));
     }
 
     pub fn announce(&self, id: Id) {

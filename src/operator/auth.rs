@@ -61,7 +61,7 @@ pub(super) async fn signed(
     let path_and_query = head.uri.path_and_query().map_or("", |target| target.as_str());
     let message = Message { method: &head.method, path_and_query, body: &body };
     let signer = gate.contents().approvers.values().find_map(|approver| {
-        let key = ifmatch_vault::Approver::signing_key(&approver.token_hash);
+        let key = approver.signing_key.clone()?;
         signature.is_by(&key, &message).then_some((gate.approver_by_identity(&approver.token_hash)?, key))
     });
     let Some((approver, key)) = signer.filter(|_| operator.challenges.spend(&signature.challenge)) else {

@@ -1,6 +1,9 @@
 //! One service's provider: reads with bounded retries, and single sends.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use http::StatusCode;
@@ -135,9 +138,22 @@ impl Provider {
         }
     }
 
+    /// The longest that a send can take: connecting, and then the answer.
+    pub fn send_time(&self) -> Duration {
+        2 * self.service.timeout
+    }
+
     /// One attempt, on a connection of its own.
     pub async fn send(&self, permit: Permit) -> Delivery {
-        match self.exchange(&permit.into_request(), Connection::Fresh).await {
+        let (request, send_by) = permit.into_parts();
+        let mut exchange = pin!(self.exchange(&request, Connection::Fresh));
+        // Checked before each step, so that a process which was paused past the deadline sends nothing on waking.
+        let in_time = poll_fn(|context| match self.shared.clock.passed(send_by) {
+            true => Poll::Ready(None),
+            false => exchange.as_mut().poll(context).map(Some),
+        });
+        let outcome = timeout(self.shared.clock.until(send_by), in_time).await.ok().flatten();
+        match outcome.unwrap_or_else(|| Err(Failure::Lost("the time for sending it ran out".into()))) {
             Ok(response) => Delivery::Answered(response),
             Err(Failure::NotSent(cause)) => Delivery::NotSent(cause),
             Err(failure) => Delivery::Lost(failure.to_string()),

@@ -149,7 +149,7 @@ fn a_service_can_have_every_read_approved() {
 }
 
 #[test]
-fn editing_or_restoring_the_ledger_revives_no_approval() {
+fn sqlite_editing_or_restoring_the_ledger_revives_no_approval() {
     let world = World::start();
     let card = world.approved("yard.order", order());
     let ledger = rusqlite::Connection::open(world.home().join("ledger.db")).unwrap();

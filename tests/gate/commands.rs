@@ -36,7 +36,7 @@ fn the_vault_tells_a_wrong_passphrase_from_damage_and_changes_its_passphrase() {
     proxy.set_secret("key", "HTTPS://Api.Example:443/", "hunter2\n");
     assert_eq!(
         proxy.ok(&["secret", "list", "--json"]),
-        r#"{"items":[{"name":"key","origins":["https://api.example"]}]}"#
+        r#"{"items":[{"name":"key","origins":["https://api.example"],"source":null}]}"#
     );
     proxy.run(&["secret", "remove", "kye"], "").exits(1).says("did you mean `key`");
     proxy.run(&["secret", "set", "key", "--origin", "https://api.example"], "\n").exits(1).says("is empty");

@@ -16,7 +16,7 @@ const DELETE: &str = "yard.delete_server";
 const KILLS: usize = 50;
 
 #[test]
-fn fifty_kills_under_load_repeat_nothing_and_lose_no_record() {
+fn sqlite_fifty_kills_under_load_repeat_nothing_and_lose_no_record() {
     let mut world = World::start_with(&[], |policy| {
         policy.replace(
             "    guard: if-match\n    request: &",
@@ -120,7 +120,7 @@ fn disk(server: rustix::process::Pid, full: bool) {
 
 #[cfg(target_os = "linux")]
 #[test]
-fn on_a_full_disk_nothing_is_sent_unrecorded_and_no_outcome_is_lost() {
+fn sqlite_on_a_full_disk_nothing_is_sent_unrecorded_and_no_outcome_is_lost() {
     let mut world = World::start();
     let pid = world.pid();
     let recover = |world: &World| {
@@ -155,7 +155,7 @@ fn on_a_full_disk_nothing_is_sent_unrecorded_and_no_outcome_is_lost() {
 }
 
 #[test]
-fn a_restart_keeps_sessions_and_outcomes_and_voids_open_cards() {
+fn sqlite_a_restart_keeps_sessions_and_outcomes_and_voids_open_cards() {
     let mut world = World::start();
     let (done, open) = (world.approved(DELETE, server("s1")), world.approved(DELETE, server("s2")));
     world.confirm(&done).is("succeeded");

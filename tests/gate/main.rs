@@ -16,3 +16,4 @@ mod histories;
 mod identity;
 mod layers;
 mod recovery;
+mod unattended;

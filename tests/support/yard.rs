@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 use serde_json::{Value, json};
 
 use super::mock::{Mock, Reply, Request};
-use super::proxy::Proxy;
+use super::proxy::{Proxy, Ran};
 
 pub const CREDENTIAL: &str = "yard-key/7c41+e09b52d8a3f6";
 const PAGE: usize = 3;
@@ -170,6 +170,7 @@ impl World {
         let mut proxy = Proxy::empty();
         proxy.file("home/vault", &BLANK.0);
         (proxy.agent, proxy.approver) = (BLANK.1.clone(), BLANK.2.clone());
+        proxy.env.extend(new_database().map(|url| ("IFMATCH_LEDGER_URL".to_owned(), url)));
         proxy.set_secret("yard", &mock.origin, CREDENTIAL);
         proxy.apply("yard", &edit(policy(&mock.origin)));
         Self { proxy, mock, state }
@@ -208,6 +209,15 @@ impl DerefMut for World {
     fn deref_mut(&mut self) -> &mut Proxy {
         &mut self.proxy
     }
+}
+
+/// With `IFMATCH_TEST_POSTGRES` set to a server's `postgres` database, each world keeps its ledger there.
+fn new_database() -> Option<String> {
+    let (server, name) =
+        (std::env::var("IFMATCH_TEST_POSTGRES").ok()?, format!("ledger_{}", fastrand::u64(..)));
+    Ran::of(std::process::Command::new("psql").args(["-c", &format!("CREATE DATABASE {name}"), &server]), "")
+        .exits(0);
+    Some(server.replace("/postgres?", &format!("/{name}?")))
 }
 
 /// Arguments for one of the green team's servers.

@@ -1,6 +1,6 @@
 //! What the vault holds once it is open.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
@@ -14,6 +14,10 @@ const KEPT_EDITS: usize = 10_000;
 pub struct Contents {
     /// The ledger's, the audit log's and the confirmation codes' keys derive from this.
     pub root_key: Key,
+    /// The hashes of tokens that were removed. Replicas pass them on to each other.
+    pub revoked: BTreeSet<Digest>,
+    /// The kind and name of each entry that came from a settings file.
+    pub declared: BTreeSet<(String, String)>,
     pub secrets: BTreeMap<String, Secret>,
     pub agents: BTreeMap<String, Agent>,
     pub approvers: BTreeMap<String, Approver>,
@@ -51,17 +55,23 @@ pub struct Approver {
     #[serde(default)]
     pub passkeys: BTreeMap<String, Passkey>,
     pub invitation: Option<Invitation>,
+    /// `None` for someone who was declared by their token's hash alone.
+    pub signing_key: Option<Key>,
 }
 
 impl Approver {
     pub fn new(token_hash: Digest, allow: Vec<String>) -> Self {
-        Self { token_hash, allow, passkeys: BTreeMap::new(), invitation: None }
+        Self { token_hash, allow, passkeys: BTreeMap::new(), invitation: None, signing_key: None }
     }
 
-    /// What a command signs its requests with, so that the token itself never travels. It makes
-    /// the hash a secret: only the vault and the sealed ledger may hold one.
-    pub fn signing_key(token_hash: &Digest) -> Key {
-        Key(token_hash.0).derive("signed operator requests")
+    pub fn with_token(token: &str, allow: Vec<String>) -> Self {
+        Self { signing_key: Some(Self::signing_key(token)), ..Self::new(Digest::of(token), allow) }
+    }
+
+    /// What a command signs its requests with, so that the token itself never travels. It cannot
+    /// be had from the token's hash, which a settings file may show.
+    pub fn signing_key(token: &str) -> Key {
+        Key(Digest::of(format!("ifmatch signed operator requests {token}")).0)
     }
 }
 
@@ -88,6 +98,8 @@ impl Contents {
     pub fn generate() -> Self {
         Self {
             root_key: Key::generate(),
+            revoked: BTreeSet::new(),
+            declared: BTreeSet::new(),
             secrets: BTreeMap::new(),
             agents: BTreeMap::new(),
             approvers: BTreeMap::new(),

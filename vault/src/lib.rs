@@ -21,5 +21,5 @@ pub use file::{LockedVault, Vault};
 pub use key::{Cipher, Digest, Key, random_bytes};
 pub use notifier::{Notifier, Route, Slack, Webhook};
 pub use passkey::{Invitation, Passkey};
-pub use secret::{Secret, SecretText};
+pub use secret::{Secret, SecretSource, SecretText};
 pub use token::{Token, TokenKind};

@@ -44,11 +44,25 @@ pub struct Secret {
     pub origins: Vec<String>,
     /// New each time an operator stores the secret. A card binds it.
     pub revision: String,
+    /// Where the value comes from, if someone else rotates it. The stored value is then empty.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<SecretSource>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SecretSource {
+    File(std::path::PathBuf),
+    Command { words: Vec<String>, cache_seconds: u32, timeout_seconds: u32 },
 }
 
 impl Secret {
     pub fn new(value: SecretText, origins: Vec<String>) -> Self {
-        Self { value, origins, revision: hex::encode(random_bytes::<12>()) }
+        Self { value, origins, revision: hex::encode(random_bytes::<12>()), source: None }
+    }
+
+    pub fn from_source(source: SecretSource, origins: Vec<String>) -> Self {
+        Self { source: Some(source), ..Self::new(String::new().into(), origins) }
     }
 }
 

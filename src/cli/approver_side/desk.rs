@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use http::{HeaderValue, Method};
-use ifmatch_vault::{Approver, Digest, SecretText};
+use ifmatch_vault::{Approver, SecretText};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -82,7 +82,7 @@ impl Remote {
         if client.origin().is_tls() {
             return client.send(method, path, &self.token, body).await;
         }
-        let key = Approver::signing_key(&Digest::of(self.token.expose_secret().trim()));
+        let key = Approver::signing_key(self.token.expose_secret().trim());
         let offer = client.exchange(Method::GET, "/v1/challenge", HeaderValue::from_static(""), Bytes::new());
         let challenge = client.read(&offer.await?)?.text("/challenge");
         let body = Bytes::from(body.map(to_json).unwrap_or_default());

@@ -42,7 +42,7 @@ pub fn run() -> Result {
         })?;
 
         tokio::spawn(provider.serve(cloud.router(), false, CancellationToken::new()));
-        let server = Server::start(&home, vault, &Settings::on_free_ports()).await?;
+        let server = Server::start(&home, vault, &Settings::on_free_ports()?).await?;
         let client = Client::new(server.agent_url.parse().map_err(Failure::new)?)?;
         let session = client
             .send(Method::POST, "/v1/sessions", &agent.expose_secret().to_owned().into(), Some(&json!({})))
@@ -62,7 +62,7 @@ pub fn run() -> Result {
         story.tell().await?;
         server.stop().await?;
 
-        let verified = audit::verify(&home.audit(), None)?;
+        let verified = audit::verify(&home.audit(), None, None)?;
         say!("\n{BOLD}7. All of it is on record{BOLD:#}");
         say!(
             "   The audit chain verifies: {} sealed records, head {:.16}…",

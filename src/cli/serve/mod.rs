@@ -1,5 +1,7 @@
 //! `ifmatch serve`: the process around the gate.
 
+mod config;
+mod declare;
 mod listen;
 mod reload;
 mod server;
@@ -8,6 +10,7 @@ mod settings;
 use std::io::IsTerminal;
 use std::sync::Arc;
 
+use ifmatch_vault::{LockedVault, Vault};
 use rustix::fs::Mode;
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
@@ -16,14 +19,14 @@ pub use listen::{Address, Listener};
 pub use server::Server;
 pub use settings::{Args, Settings};
 
-use super::{Exit, Home, Result, approver_side};
+use super::{Exit, Failure, Home, Result, approver_side, prompt};
 
 impl Args {
     pub fn run(self, home: &Home) -> Result {
-        let settings = self.settings()?;
+        let settings = self.settings(|name| std::env::var(name).ok())?;
         harden()?;
         start_logging(&settings);
-        let vault = Arc::new(home.unlock()?);
+        let vault = Arc::new(open_vault(home, &settings)?);
         home.make_private()?;
         let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
         let outcome = runtime.block_on(async {
@@ -50,6 +53,24 @@ impl Args {
         runtime.shutdown_background();
         outcome
     }
+}
+
+/// Only a settings file makes an empty home set itself up, so a mistyped `--home` is not taken for a new one.
+fn open_vault(home: &Home, settings: &Settings) -> Result<Vault> {
+    let passphrase =
+        || settings.passphrase_file.as_deref().map_or_else(prompt::passphrase, prompt::secret_file);
+    match (&settings.config, &settings.vault_from) {
+        _ if home.vault().exists() => {}
+        (_, Some(original)) => home.create_from(original)?,
+        (Some(_), None) if settings.ledger_url.is_some() => {
+            return Err(Failure::new(
+                "replicas need copies of one vault; make it with `ifmatch init` and name it in `vault_from`",
+            ));
+        }
+        (Some(_), None) if settings.passphrase_file.is_some() => return home.create(&passphrase()?),
+        _ => {}
+    }
+    Ok(LockedVault::open(&home.vault())?.unlock(&passphrase()?)?)
 }
 
 /// Before the vault is opened: no core file, no reading of our memory by this user's other

@@ -1,9 +1,11 @@
 //! A gate with its listeners and its upkeep.
 
 use std::fs::File;
+use std::io::IsTerminal;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::extract::{Request, State};
 use ifmatch_vault::Vault;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
@@ -13,12 +15,16 @@ use super::listen::{Listener, tls_acceptor};
 use super::reload::Sources;
 use super::settings::Settings;
 use crate::base::{Clock, Durability};
-use crate::cli::{Home, Result};
+use crate::cli::policy::files::read_text;
+use crate::cli::{Failure, Home, Result};
 use crate::gate::{Gate, Options};
-use crate::upstream::Network;
+use crate::ledger::Location;
+use crate::upstream::{Network, client_config};
 use crate::{agent, operator};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
+const SWEEPS_PER_HEAD: u64 = 60;
+const REPLICA_POLL: Duration = Duration::from_millis(200);
 
 pub struct Server {
     pub gate: Arc<Gate>,
@@ -33,8 +39,7 @@ pub struct Server {
 impl Server {
     pub async fn start(home: &Home, vault: Arc<Vault>, settings: &Settings) -> Result<Self> {
         let home_lock = home.lock()?;
-        let (sources, contents, catalog) =
-            Sources::load(vault.clone(), settings.policies.clone(), settings.limits)?;
+        let sources = Sources::load(vault.clone(), settings).await?;
         let tls =
             settings.tls.as_ref().map(|(certificate, key)| tls_acceptor(certificate, key)).transpose()?;
         let (agents, operators) = (
@@ -47,7 +52,7 @@ impl Server {
             None => None,
         };
         let options = Options {
-            ledger: home.ledger(),
+            ledger: ledger(home, settings)?,
             audit: home.audit(),
             operator_url: settings.public_url.clone().unwrap_or_else(|| operator_url.clone()),
             limits: settings.limits,
@@ -56,13 +61,20 @@ impl Server {
             dialer: Arc::new(Network::from_env()),
             vault: Some(vault.clone()),
         };
-        let gate = Gate::start(options, contents, catalog).await?;
+        let gate = Gate::start(options, sources.contents.clone(), sources.catalog.clone()).await?;
+        log_head(&gate);
 
         let (stop, tasks, reload) = (CancellationToken::new(), TaskTracker::new(), Arc::new(Notify::new()));
-        tasks.spawn(agents.serve(agent::router(gate.clone(), &settings.mcp_hosts), false, stop.clone()));
+        let mut agent_api = agent::router(gate.clone(), &settings.mcp_hosts);
+        if settings.ledger_url.is_some() {
+            agent_api = agent_api.layer(axum::middleware::map_request_with_state(gate.clone(), know_session));
+            tasks.spawn(stop.clone().run_until_cancelled_owned(follow_replicas(gate.clone())));
+        }
+        tasks.spawn(agents.serve(agent_api, false, stop.clone()));
         let operator_api = operator::start(gate.clone(), vault).merge(agent::openapi::routes());
         tasks.spawn(operators.serve(operator_api, true, stop.clone()));
         if let Some(health) = health {
+            tracing::info!("health and metrics: {}", health.url);
             tasks.spawn(health.serve(operator::health::router(gate.clone()), false, stop.clone()));
         }
         tasks.spawn(stop.clone().run_until_cancelled_owned(sources.follow(gate.clone(), reload.clone())));
@@ -80,15 +92,52 @@ impl Server {
         self.stop.cancel();
         self.tasks.close();
         self.tasks.wait().await;
-        Ok(self.gate.close()?)
+        self.gate.close().await?;
+        log_head(&self.gate);
+        Ok(())
     }
 }
 
+fn ledger(home: &Home, settings: &Settings) -> Result<Location> {
+    let Some(url) = &settings.ledger_url else { return Ok(home.ledger().into()) };
+    let read = |path: &String| {
+        read_text(path.as_ref(), &settings.limits)
+            .map_err(|cause| Failure::new(format!("`sslrootcert` {path}: {cause}")))
+    };
+    let tls = client_config(url.ca_file.as_ref().map(read).transpose()?.as_deref(), None)?;
+    Ok(Location::Shared { url: Box::new(url.clone()), tls: Box::new(tls), replica: home.replica()? })
+}
+
 async fn sweep(gate: Arc<Gate>) {
-    loop {
+    let mut logged = gate.audit_head();
+    for turn in 1u64.. {
         tokio::time::sleep(SWEEP_EVERY).await;
         if let Err(error) = gate.sweep().await {
             tracing::error!("{error}");
         }
+        if turn % SWEEPS_PER_HEAD == 0 && std::mem::replace(&mut logged, gate.audit_head()) != logged {
+            log_head(&gate);
+        }
     }
+}
+
+/// Whatever collects the server's log thereby keeps the head elsewhere. On a terminal nothing does.
+fn log_head(gate: &Gate) {
+    if !std::io::stderr().is_terminal() {
+        let (head, records) = gate.audit_head();
+        tracing::info!("audit head: {head} after {records} records");
+    }
+}
+
+async fn follow_replicas(gate: Arc<Gate>) {
+    loop {
+        tokio::time::sleep(REPLICA_POLL).await;
+        gate.catch_up().await;
+    }
+}
+
+async fn know_session(State(gate): State<Arc<Gate>>, request: Request) -> Request {
+    let token = agent::http::bearer(request.headers()).to_owned();
+    gate.catch_up_with(&token).await;
+    request
 }

@@ -2,18 +2,23 @@
 
 use std::path::PathBuf;
 
+use super::config::Config;
 use super::listen::Address;
 use crate::base::Limits;
-use crate::cli::{Failure, Result};
+use crate::cli::{Failure, Result, prompt};
+use crate::ledger::PostgresUrl;
 
 #[derive(clap::Args, Default)]
 pub struct Args {
+    /// A settings file. Flags and variables override it. With it, an empty home sets itself up
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
     /// Where agents connect: HOST:PORT, or unix:PATH [default: 127.0.0.1:7411]
     #[arg(long, env = "IFMATCH_LISTEN", value_name = "ADDR")]
-    pub listen: Option<Address>,
+    listen: Option<Address>,
     /// Where approvers connect [default: 127.0.0.1:7412]
     #[arg(long, env = "IFMATCH_OPERATOR_LISTEN", value_name = "ADDR")]
-    pub operator_listen: Option<Address>,
+    operator_listen: Option<Address>,
     /// Also serve health and metrics here, without TLS
     #[arg(long, env = "IFMATCH_HEALTH_LISTEN", value_name = "ADDR")]
     health_listen: Option<Address>,
@@ -44,6 +49,7 @@ pub struct Args {
 }
 
 pub struct Settings {
+    pub config: Option<PathBuf>,
     pub listen: Address,
     pub operator_listen: Address,
     pub health_listen: Option<Address>,
@@ -54,61 +60,78 @@ pub struct Settings {
     pub tls: Option<(PathBuf, PathBuf)>,
     pub limits: Limits,
     pub json_logs: bool,
+    pub passphrase_file: Option<PathBuf>,
+    /// A vault to copy into an empty home.
+    pub vault_from: Option<PathBuf>,
+    pub ledger_url: Option<PostgresUrl>,
 }
 
 impl Settings {
-    /// The defaults, on whichever loopback ports are free.
-    pub fn on_free_ports() -> Self {
-        let (listen, operator_listen) = (Address::loopback(0), Address::loopback(0));
-        let (health_listen, public_url, mcp_hosts, policies, tls, limits, json_logs) = Default::default();
-        Self {
-            listen,
-            operator_listen,
-            health_listen,
-            public_url,
-            mcp_hosts,
-            policies,
-            tls,
-            limits,
-            json_logs,
-        }
+    /// The defaults, on whichever loopback ports are free, whatever the environment says.
+    pub fn on_free_ports() -> Result<Self> {
+        let free = Some(Address::loopback(0));
+        let args = Args { listen: free.clone(), operator_listen: free, ..Args::default() };
+        args.settings(|_| None)
     }
 }
 
 impl Args {
-    pub fn settings(self) -> Result<Settings> {
-        let listen = self.listen.unwrap_or(Address::loopback(7411));
-        let operator_listen = self.operator_listen.unwrap_or(Address::loopback(7412));
+    /// `variable` reads what has no flag, because it names or holds a secret.
+    pub fn settings(self, variable: impl Fn(&str) -> Option<String>) -> Result<Settings> {
+        let file = self.config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
+        let listen = self.listen.or(file.listen.map(|given| given.0)).unwrap_or(Address::loopback(7411));
+        let operator_listen = self
+            .operator_listen
+            .or(file.operator_listen.map(|given| given.0))
+            .unwrap_or(Address::loopback(7412));
         if matches!(operator_listen, Address::Unix(_)) {
             return Err(Failure::usage(
                 "browsers must reach the operator listener, so give --operator-listen as HOST:PORT",
             ));
         }
-        if self.tls_cert.is_some() != self.tls_key.is_some() {
-            return Err(Failure::usage("TLS needs both --tls-cert and --tls-key"));
-        }
-        let tls = self.tls_cert.zip(self.tls_key);
-        if let Some(open) = [&listen, &operator_listen]
-            .into_iter()
-            .find(|address| !address.is_local() && tls.is_none() && !self.dangerously_allow_plain_http)
+        let tls = match (self.tls_cert.or(file.tls_cert), self.tls_key.or(file.tls_key)) {
+            (Some(_), None) | (None, Some(_)) => {
+                return Err(Failure::usage("TLS needs both --tls-cert and --tls-key"));
+            }
+            (certificate, key) => certificate.zip(key),
+        };
+        let in_the_clear =
+            tls.is_none() && !self.dangerously_allow_plain_http && !file.dangerously_allow_plain_http;
+        if let Some(open) =
+            [&listen, &operator_listen].into_iter().find(|address| in_the_clear && !address.is_local())
         {
             return Err(Failure::usage(format!(
                 "{open} is beyond loopback, where tokens would travel in the clear; give --tls-cert and --tls-key, or --dangerously-allow-plain-http"
             )));
         }
         let mut limits = Limits::default();
-        self.limits.iter().try_for_each(|limit| limits.set(limit)).map_err(Failure::usage)?;
-        let public_url = self.public_url.map(|origin| origin.to_string());
+        let from_file = file.limits.iter().map(|(name, value)| format!("{name}={value}"));
+        from_file.chain(self.limits).try_for_each(|limit| limits.set(&limit)).map_err(Failure::usage)?;
+        let ledger_url = match variable("IFMATCH_LEDGER_URL") {
+            Some(url) => Some(url.into()),
+            None => file.ledger_url_file.as_deref().map(prompt::secret_file).transpose()?,
+        };
         Ok(Settings {
+            config: self.config.as_deref().map(std::path::absolute).transpose()?,
+            health_listen: self.health_listen.or(file.health_listen.map(|given| given.0)),
+            public_url: self
+                .public_url
+                .or(file.public_url.map(|given| given.0))
+                .map(|origin| origin.to_string()),
+            mcp_hosts: if self.mcp_hosts.is_empty() { file.mcp_hosts } else { self.mcp_hosts },
+            policies: self.policies.or(file.policies),
+            json_logs: self.json_logs || file.json_logs,
+            passphrase_file: variable(prompt::PASSPHRASE_FILE).map(PathBuf::from).or(file.passphrase_file),
+            vault_from: file.vault_from,
+            ledger_url: ledger_url
+                .as_ref()
+                .map(PostgresUrl::parse)
+                .transpose()
+                .map_err(|cause| Failure::usage(format!("the ledger's URL: {cause}")))?,
             listen,
             operator_listen,
-            health_listen: self.health_listen,
-            public_url,
-            mcp_hosts: self.mcp_hosts,
-            policies: self.policies,
             tls,
             limits,
-            json_logs: self.json_logs,
         })
     }
 }

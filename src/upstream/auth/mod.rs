@@ -37,6 +37,12 @@ pub enum SetupError {
     Origin { name: String, origin: String },
     #[error("the secret `{name}` must be {form}; an operator must store it again")]
     Form { name: String, form: &'static str },
+    #[error("the secret `{0}` has no value, because its file or command failed; the server's log says why")]
+    NoValue(String),
+    #[error(
+        "replicas cannot share an OAuth refresh token, since each would rotate it in its own vault; an operator must use `client_credentials`, a secret from a file or command, or a single server"
+    )]
+    SharedRotation,
     #[error("`ca_file` holds no PEM certificate; an operator must mend it and apply the policy again")]
     Authorities,
     #[error("TLS cannot be set up ({0}); an operator must check the system's certificates and `ca_file`")]
@@ -77,6 +83,9 @@ impl Credential {
     ) -> Result<(Self, Option<Identity>), SetupError> {
         let malformed = |form| SetupError::Form { name: service.auth.secret.clone(), form };
         let value = secret.value.expose_secret();
+        if value.is_empty() {
+            return Err(SetupError::NoValue(service.auth.secret.clone()));
+        }
         shared.scrubber.learn([value]);
         let authorization = |value: &str| {
             fixed([(AUTHORIZATION.as_str(), value)]).ok_or_else(|| malformed("one line of text"))

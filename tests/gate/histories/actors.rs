@@ -106,7 +106,7 @@ async fn start(
     catalog: &Catalog,
 ) -> Arc<Gate> {
     let options = Options {
-        ledger: folder.join("ledger.db"),
+        ledger: folder.join("ledger.db").into(),
         audit: folder.join("audit"),
         operator_url: String::new(),
         limits: Limits::default(),
@@ -277,7 +277,7 @@ impl Actors {
             let detail = self.gate.detail(&self.approver, &self.id_of(&reference)).await.unwrap();
             details.push((reference, json!(detail)));
         }
-        self.gate.close().unwrap();
+        self.gate.close().await.unwrap();
         details
     }
 

@@ -16,13 +16,14 @@ const CARD_LIFE: Duration = Duration::from_secs(10 * 60);
 
 pub fn judge(record: &Record, details: &[(String, Value)], log: &Path, root: &Key) -> Vec<String> {
     let mut intents = Vec::new();
-    audit::read(log, &AuditKeys::derive(root), |line| {
-        if line.starts_with(br#"{"event":"sending""#) {
-            intents.push(serde_json::from_slice::<Value>(line).unwrap());
-        }
-        ControlFlow::Continue(())
-    })
-    .expect("the chain verifies");
+    audit::Reader::new(log, None, &AuditKeys::derive(root).reading)
+        .read(|line| {
+            if line.starts_with(br#"{"event":"sending""#) {
+                intents.push(serde_json::from_slice::<Value>(line).unwrap());
+            }
+            ControlFlow::Continue(())
+        })
+        .expect("the chain verifies");
 
     let mut seen = BTreeSet::new();
     for (n, change) in record.received.iter().enumerate() {

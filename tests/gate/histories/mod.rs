@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 const HISTORIES: u64 = 2_000;
 
 #[test]
-fn the_promises_hold_in_random_histories() {
+fn sqlite_the_promises_hold_in_random_histories() {
     let one = std::env::var("IFMATCH_SEED").ok().map(|seed| seed.parse::<u64>().unwrap());
     let (next, end) = one.map_or((AtomicU64::new(0), HISTORIES), |seed| (seed.into(), seed + 1));
     let (catalog, seen) = (world::catalog(), Mutex::new(BTreeMap::<String, usize>::new()));

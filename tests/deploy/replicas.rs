@@ -1,0 +1,242 @@
+use std::collections::{BTreeMap, BTreeSet};
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Mutex, MutexGuard};
+
+use rustix::process::{Signal, kill_process};
+use serde_json::{Value, json};
+
+use crate::support::eventually;
+use crate::support::mock::Reply;
+use crate::support::proxy::{Proxy, Ran};
+use crate::support::yard::{World, server};
+use crate::variable;
+
+const DELETE: &str = "yard.delete_server";
+
+/// One test stops the database, so they take turns.
+static DATABASE: Mutex<()> = Mutex::new(());
+
+/// A running world, and two more replicas that share its ledger and its session.
+fn three(edit: impl FnOnce(String) -> String) -> (MutexGuard<'static, ()>, World, [Proxy; 2]) {
+    let turn = DATABASE.lock().unwrap_or_else(|failed| failed.into_inner());
+    variable("IFMATCH_TEST_POSTGRES");
+    let mut world = World::stopped(edit);
+    let mut others = [world.copy(), world.copy()];
+    world.start(&[]);
+    for other in &mut others {
+        (other.env, other.session) = (world.env.clone(), world.session.clone());
+        other.start(&[]);
+    }
+    (turn, world, others)
+}
+
+fn postgres(command: &str) {
+    Ran::of(Command::new(variable("IFMATCH_TEST_PG_CTL")).arg(command), "").exits(0);
+}
+
+fn sql(world: &World, query: &str) -> String {
+    Ran::of(Command::new("psql").args(["-Atc", query, &world.env[0].1]), "").exits(0).stdout
+}
+
+#[test]
+fn any_replica_takes_any_step_and_a_restart_expires_nothing() {
+    let (_turn, mut a, [mut b, c]) = three(|policy| policy);
+    a.yard().set("s1", "tags", json!(["old"]));
+    let selection =
+        a.call("yard.select_servers", json!({ "team": "green", "tag": "old" }))["result"]["selection"]
+            .clone();
+    let card = b
+        .call("yard.delete_servers", json!({ "team": "green", "selection": selection }))
+        .is("confirmation_required");
+    b.kill();
+    b.start(&[]);
+    std::thread::scope(|scope| {
+        let waiting = scope.spawn(|| a.state(card.str("id"), 45));
+        c.decide(card.str("id"), "approve");
+        assert_eq!(waiting.join().unwrap()["approved"], true);
+    });
+    c.operator("POST", "/v1/pause", &json!({ "paused": true }));
+    a.confirm(&card).refused("paused");
+    b.operator("POST", "/v1/pause", &json!({ "paused": false }));
+    a.confirm(&card).is("succeeded");
+    assert_eq!(c.confirm(&card)["previous"]["status"], "succeeded");
+    a.assert_sent(1);
+
+    a.stop();
+    let head = serde_json::from_str::<Value>(&a.ok(&["audit", "verify", "--json"])).unwrap()["head"].clone();
+    let heads = sql(&a, "SELECT head FROM replicas");
+    assert!(heads.lines().count() == 3 && heads.contains(head.as_str().unwrap()), "{heads}");
+    assert!(sql(&a, "SELECT bool_and(ssl) FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name = 'ifmatch'").starts_with('t'));
+}
+
+#[test]
+fn a_token_removed_from_one_vault_is_revoked_on_every_replica() {
+    let (_turn, a, [mut b, c]) = three(|policy| policy);
+    let card = a.approved(DELETE, server("s1"));
+    a.ok(&["approver", "remove", "oncall"]);
+    eventually("the approver is refused", || {
+        (c.operator("GET", "/v1/approvals", &Value::Null).http == 401).then_some(())
+    });
+    b.confirm(&card).is("confirmation_required");
+    b.stop();
+    a.ok(&["agent", "remove", "builder"]);
+    eventually("the session ends", || (c.call("yard.get_report", json!({})).http == 401).then_some(()));
+    b.start(&[]);
+    b.open_session(&b.agent).refused("unauthenticated");
+    a.assert_sent(0);
+}
+
+#[test]
+fn what_cannot_be_shared_safely_is_refused() {
+    let rotating = "auth: { type: oauth2, secret: yard, grant: refresh_token, token_url: 'ORIGIN/token' }";
+    let (_turn, a, _others) = three(|policy| {
+        let origin = policy.split("base_url: ").nth(1).unwrap().split("/api").next().unwrap().to_owned();
+        policy.replace("auth: { type: bearer, secret: yard }", &rotating.replace("ORIGIN", &origin))
+    });
+    a.call("yard.get_report", json!({})).refused("unavailable").says("replicas cannot share");
+    let serve = ["serve", "--listen", "127.0.0.1:0", "--operator-listen", "127.0.0.1:0"];
+    let mut stranger = Proxy::new();
+    stranger.env = a.env.clone();
+    stranger.run(&serve, "").exits(1).says("belongs to another vault");
+    stranger.env[0].1 = a.env[0].1.split("sslrootcert").next().unwrap().to_owned();
+    assert!(!stranger.run(&serve, "").exits(1).says("certificate").stderr.contains("test-password"));
+}
+
+#[test]
+fn without_the_database_changes_are_refused_and_reads_go_on() {
+    let (_turn, a, _others) = three(|policy| policy);
+    let card = a.approved(DELETE, server("s1"));
+    postgres("stop");
+    let (confirmed, read) = (a.confirm(&card), a.call("yard.get_report", json!({})));
+    postgres("start");
+    confirmed.refused("unavailable");
+    read.is("succeeded");
+    a.assert_sent(0);
+    a.confirm(&card).is("succeeded");
+}
+
+#[test]
+fn one_killed_one_paused_and_the_database_restarted_send_nothing_twice_and_lose_nothing() {
+    let quick = |policy: String| {
+        policy.replace("timeout: 20s", "timeout: 3s").replace(
+            "    guard: if-match\n    request: &",
+            "    approval: caller\n    guard: if-match\n    request: &",
+        )
+    };
+    let (_turn, mut a, [mut killed, mut paused]) = three(quick);
+    let urls = [&a.url, &killed.url, &paused.url].map(|url| format!("{url}/v1/operations/{DELETE}"));
+    let (client, session, yard) = (a.client.clone(), a.session.clone(), a.state.clone());
+    let (next, finished, told) = (AtomicUsize::new(0), AtomicBool::new(false), Mutex::new(Vec::new()));
+    let post = |replica: usize, body: &Value| client.try_json("POST", &urls[replica], &session, body).ok();
+    let load = || {
+        while !finished.load(Ordering::Relaxed) {
+            let n = next.fetch_add(1, Ordering::Relaxed);
+            yard.lock().unwrap().add("server", &format!("k{n}"), "load");
+            let args = server(&format!("k{n}"));
+            let Some(card) = post(n % 3, &json!({ "args": args })).filter(|card| card.http == 202) else {
+                std::thread::sleep(std::time::Duration::from_millis(20));
+                continue;
+            };
+            let body = json!({ "args": args, "confirm": card["confirm"] });
+            let answers = std::thread::scope(|scope| {
+                [1, 2]
+                    .map(|step| (step, &body))
+                    .map(|(step, body)| scope.spawn(move || post((n + step) % 3, body)))
+                    .map(|call| call.join().unwrap())
+            });
+            told.lock().unwrap().extend(
+                answers
+                    .into_iter()
+                    .flatten()
+                    .filter(|answer| answer["status"] == "succeeded")
+                    .map(|answer| answer.str("id").to_owned()),
+            );
+        }
+    };
+    let flowing = || {
+        let before = a.mock.changes().len();
+        eventually("changes flow", || (a.mock.changes().len() > before + 10).then_some(()));
+    };
+
+    let stranded = std::thread::scope(|scope| {
+        (0..3).for_each(|_| drop(scope.spawn(load)));
+        let chaos = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+            flowing();
+            postgres("restart");
+            flowing();
+            // Each is struck in mid-send. The provider acts on the first and not on the second.
+            let stranded = [(1, "s1", killed.pid(), Signal::KILL), (2, "s2", paused.pid(), Signal::STOP)]
+                .map(|(replica, id, pid, signal)| {
+                    a.once("DELETE", &format!("/{id}$"), move |yard, request| {
+                        kill_process(pid, signal).unwrap();
+                        if signal == Signal::KILL { yard.answer(request) } else { Reply::HANG_UP }
+                    });
+                    let card = a.call(DELETE, server(id)).is("confirmation_required");
+                    let body = json!({ "args": server(id), "confirm": card["confirm"] });
+                    scope.spawn(move || post(replica, &body));
+                    eventually("it is sent", || {
+                        a.mock.changes().iter().any(|change| change.path().ends_with(id)).then_some(())
+                    });
+                    card.str("id").to_owned()
+                });
+            let settle = |id: &str| {
+                a.operator("POST", &format!("/v1/actions/{id}/settle"), &json!({ "outcome": "failed" })).http
+            };
+            // The answer is the same for as long as the lease lasts, which is checked beside it.
+            let leased = || {
+                sql(&a, "SELECT count(*) FROM replicas WHERE lease > extract(epoch FROM now()) * 1000").trim()
+                    == "3"
+            };
+            assert!(settle(&stranded[1]) == 409 || !leased(), "settled while its replica might still send");
+            assert_eq!(a.state(&stranded[0], 45).is("succeeded")["uncertain"], true);
+            eventually("the paused one's intent is lost", || {
+                (a.state(&stranded[1], 0)["status"] == "unknown").then_some(())
+            });
+            assert_eq!(settle(&stranded[1]), 200);
+            paused.signal(Signal::CONT);
+            flowing();
+            stranded
+        }));
+        paused.signal(Signal::CONT);
+        finished.store(true, Ordering::Relaxed);
+        chaos.unwrap()
+    });
+
+    killed.kill();
+    killed.start(&[]);
+    eventually("nothing is in progress", || {
+        a.operator("GET", "/v1/actions?status=in_progress", &Value::Null)["items"]
+            .get(0)
+            .is_none()
+            .then_some(())
+    });
+    a.state(&stranded[1], 0).is("failed");
+    let statuses: BTreeMap<_, _> = sql(&a, "SELECT id, status FROM actions")
+        .lines()
+        .map(|row| row.split_once('|').unwrap())
+        .map(|(id, status)| (id.to_owned(), status.to_owned()))
+        .collect();
+    let logs = [&mut a.proxy, &mut killed, &mut paused].map(|replica| {
+        replica.stop();
+        replica.ok(&["audit", "verify"]);
+        replica.audit()
+    });
+    let events = |event: &'static str| logs.iter().flatten().filter(move |record| record["event"] == event);
+    let intents: BTreeMap<_, _> = events("sending")
+        .map(|record| (record["target"]["id"].as_str().unwrap(), record["action"].as_str().unwrap()))
+        .collect();
+    let outcomes: BTreeSet<_> = events("finished").map(|record| record["action"].as_str().unwrap()).collect();
+    let received: Vec<_> = a.mock.changes().iter().map(|change| change.segments()[4].clone()).collect();
+    assert_eq!(received.iter().collect::<BTreeSet<_>>().len(), received.len(), "a change was sent twice");
+    assert!(received.iter().all(|id| intents.contains_key(id.as_str())), "a change was sent unrecorded");
+    for (id, action) in intents {
+        assert!(outcomes.contains(action), "{action} has no outcome on record");
+        assert!(
+            statuses[action] == "unknown" || (statuses[action] == "succeeded") != a.yard().has(id),
+            "{id} is {}",
+            statuses[action]
+        );
+    }
+    assert!(told.into_inner().unwrap().iter().all(|action| statuses[action] == "succeeded"));
+}
