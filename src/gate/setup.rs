@@ -217,5 +217,5 @@ impl Gate {
 
 /// Using a refresh token may replace it, and each replica has only its own copy of the vault.
 fn rotates(service: &Service) -> bool {
-    matches!(service.auth.scheme, Scheme::OAuth2 { grant: Grant::RefreshToken, .. })
+    matches!(&service.auth.scheme, Scheme::OAuth2(flow) if flow.grant == Grant::RefreshToken)
 }

@@ -58,6 +58,11 @@ impl OAuth2 {
         let refresh_token = match flow.grant {
             Grant::ClientCredentials if client_secret.is_none() => return Err(form),
             Grant::ClientCredentials => None,
+            Grant::RefreshToken if secret.source.is_some() => {
+                return Err(
+                    "in the vault itself, and not from a file or command, so that a rotated refresh token can be stored",
+                );
+            }
             Grant::RefreshToken => Some(grant_of(refresh_token.ok_or(form)?)),
         };
         let (flow, name, revision) = (flow.clone(), name.to_owned(), secret.revision.clone());
