@@ -1,0 +1,156 @@
+"""Measures each row of docs/performance.md. Start it with benches/run."""
+
+import argparse
+import json
+import os
+import socket
+import sqlite3
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from functools import partial
+from statistics import median
+
+import load
+import servers
+from servers import Home, Ifmatch, Server
+
+ROUNDS = 3
+MILLION = 1_000_000
+
+
+def timed(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def by_turns(contenders: list[Server], measure: Callable[[Server], float]) -> dict[str, float]:
+    """Each one's median over rounds whose order alternates, so that drift favours nobody."""
+    figures: dict[str, list[float]] = {server.name: [] for server in contenders}
+    for turn in range(ROUNDS):
+        for server in contenders[:: -1 if turn % 2 else 1]:
+            figures[server.name].append(measure(server))
+    return {name: median(taken) for name, taken in figures.items()}
+
+
+def compare(title: str, figures: dict[str, float], subject: str = "ifmatch", base: str = "nginx") -> None:
+    each = ", ".join(f"{name} {figure:.4g}" for name, figure in figures.items())
+    print(f"{title}: {each}; ratio {figures[subject] / figures[base]:.2f}", flush=True)
+
+
+def read(home: Home, provider: Server) -> None:
+    proxies = [Ifmatch(home), servers.nginx_proxy(provider), servers.haproxy(provider), servers.mitmproxy(provider)]
+    for proxy in proxies:
+        load.reads(proxy, 32, 1)
+    compare("read, CPU µs", by_turns(proxies, lambda proxy: load.reads(proxy, 32, 2).cpu_micros))
+    latency = by_turns([*proxies, provider], lambda server: load.reads(server, 1, 1).median_micros)
+    compare("read, added median µs", {proxy.name: latency[proxy.name] - latency["provider"] for proxy in proxies})
+
+
+def change(home: Home, provider: Server) -> None:
+    proxies = [Ifmatch(home), servers.nginx_proxy(provider)]
+    compare("guarded change, CPU µs", by_turns(proxies, lambda proxy: load.changes(proxy, 3).cpu_micros))
+
+
+def scale(home: Home, provider: Server) -> None:
+    def bulk(gate: Ifmatch, size: int) -> None:
+        args: dict[str, object] = {"ids": [str(n) for n in range(size)]}
+        code = gate.call("stop_things", "confirmation_required", args)["confirm"]
+        gate.call("stop_things", "succeeded", args, confirm=code)
+
+    def listing(gate: Ifmatch, size: int) -> None:
+        found = gate.call("select_things", "succeeded", {"pages": size // servers.PAGE_SIZE})["result"]
+        assert found["count"] == size // 20
+
+    for title, work, small in [("bulk", bulk, 1_000), ("list", listing, 10_000)]:
+        seconds, growth = {}, {}
+        for size in (small, 10 * small):
+            gate = Ifmatch(home)
+            gate.forget_peak()
+            idle = gate.mebibytes()
+            first = timed(partial(work, gate, size))
+            growth[str(size)] = gate.mebibytes("VmHWM") - idle
+            seconds[str(size)] = median([first, *(timed(partial(work, gate, size)) for _ in range(ROUNDS - 1))])
+            gate.stop()
+        compare(f"{title}, seconds", seconds, str(10 * small), str(small))
+        compare(f"{title}, peak MiB above idle", growth, str(10 * small), str(small))
+
+
+def memory_and_verify(home: Home, provider: Server) -> None:
+    gate = Ifmatch(home)
+    print(f"memory, idle: {gate.mebibytes():.1f} MiB")
+    card = gate.call("stop_thing_if_approved", "confirmation_required", {"id": "1"})
+    body = json.dumps({"args": card["summary"]["args"], "confirm": card["confirm"], "wait": 45})
+    head = f"POST /v1/operations/bench.stop_thing_if_approved HTTP/1.1\r\nHost: bench\r\nContent-Length: {len(body)}"
+    with ExitStack() as callers:
+        for _ in range(1000):
+            caller = callers.enter_context(socket.create_connection(("127.0.0.1", gate.port)))
+            caller.sendall(f"{head}\r\nAuthorization: Bearer {gate.session}\r\n\r\n{body}".encode())
+        time.sleep(2)
+        print(f"memory, 1,000 waiting callers: {gate.mebibytes():.1f} MiB")
+    gate.stop()
+
+    gate = Ifmatch(home)
+    done = load.reads(gate, 32, 2).count
+    print(f"memory, after {done:,} reads: {gate.mebibytes():.1f} MiB")
+    while done < MILLION:
+        done += load.reads(gate, 32, 3).count
+    print(f"memory, after {done:,} reads: {gate.mebibytes():.1f} MiB")
+    gate.stop()
+
+    segments = [str(path) for path in sorted(home.path.glob("audit/*.jsonl"))]
+    records = json.loads(home.run("audit", "verify", "--json"))["records"]
+    assert records >= done, "a read went unrecorded"
+    verify, checksum = partial(home.run, "audit", "verify"), partial(servers.output, "sha256sum", *segments)
+    rounds = [(timed(verify), timed(checksum)) for _ in range(ROUNDS)]
+    seconds = {"ifmatch": median(pair[0] for pair in rounds), "sha256sum": median(pair[1] for pair in rounds)}
+    compare(f"verify {records:,} records, seconds", seconds, base="sha256sum")
+    servers.output("prlimit", f"--data={16 << 20}", home.binary, "--home", str(home.path), "audit", "verify")
+    print("verify, with its memory capped at 16 MiB: passes")
+
+
+def history(home: Home, provider: Server) -> None:
+    old = Home(home.binary, provider)
+    gate = Ifmatch(old)
+    card = gate.call("stop_thing", "confirmation_required", {"id": "1"})
+    gate.call("stop_thing", "succeeded", {"id": "1"}, confirm=card["confirm"])
+    gate.stop()
+    # Copies of one real row under new keys: as large as real ones, and in every index.
+    with closing(sqlite3.connect(old.path / "ledger.db")) as ledger, ledger:
+        ledger.execute("PRAGMA cache_size = -2000000")
+        ledger.execute(f"""WITH RECURSIVE copies(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM copies LIMIT {MILLION})
+            INSERT INTO actions SELECT 'act_' || lower(hex(randomblob(10))), session, agent,
+            lower(hex(randomblob(32))), lower(hex(randomblob(32))), status, created - n, finished - n, sealed
+            FROM copies, (SELECT * FROM actions LIMIT 1)""")
+    os.sync()
+    starts: dict[str, list[float]] = {"none": [], "million": []}
+    proposals: dict[str, list[float]] = {"none": [], "million": []}
+    for name, place in [("none", home), ("million", old)] * ROUNDS:
+        began = time.perf_counter()
+        gate = Ifmatch(place)
+        starts[name].append(time.perf_counter() - began)
+        propose = partial(gate.call, "stop_thing", "confirmation_required")
+        proposals[name] += [timed(partial(propose, {"id": str(n)})) for n in range(100, 150)]
+        gate.stop()
+    for title, taken in [("start", starts), ("proposal", proposals)]:
+        compare(f"{title}, ms", {name: 1000 * median(times) for name, times in taken.items()}, "million", "none")
+
+
+def main() -> None:
+    rows = {"read": read, "change": change, "scale": scale, "memory": memory_and_verify, "history": history}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--ifmatch", default="target/release/ifmatch", type=os.path.abspath)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"some of: {', '.join(rows)}")
+    options = parser.parse_args()
+    chosen = [rows[name] for name in options.rows or rows]
+    with tempfile.TemporaryDirectory() as folder, servers.running:
+        os.chdir(folder)
+        provider = servers.provider()
+        for measure in chosen:
+            measure(Home(options.ifmatch, provider), provider)
+
+
+if __name__ == "__main__":
+    main()
