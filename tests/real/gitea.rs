@@ -1,0 +1,204 @@
+//! The `gitea` pack against Gitea, with a token that has only the scopes that the manual asks for.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use crate::guarded::{Rules, assert_cascade, each, guarded};
+use crate::server::Server;
+use crate::support::eventually;
+use crate::support::proxy::Proxy;
+
+const PASSWORD: &str = "only for this test, 7391";
+
+/// An organisation with a private repository `site`, and a user who owns it.
+#[derive(Clone)]
+struct Owner {
+    server: Server,
+    name: String,
+    user: String,
+    token: String,
+}
+
+impl Owner {
+    fn create() -> Self {
+        let (server, name) = (Server::named("gitea"), format!("org{}", fastrand::u32(..)));
+        let user = add_user(&server);
+        server.must("POST", &format!("/api/v1/admin/users/{user}/orgs"), json!({ "username": name }));
+        let basic = format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{PASSWORD}")));
+        let wanted = json!({ "name": "ifmatch", "scopes": ["write:repository", "read:user"] });
+        let url = format!("{}/api/v1/users/{user}/tokens", &server["BASE_URL"]);
+        let headers = [("authorization", &*basic), ("content-type", "application/json")];
+        let token =
+            server.client.request("POST", &url, &headers, wanted.to_string()).unwrap().str("sha1").to_owned();
+        let owner = Self { server, name, user, token };
+        owner.add_repo();
+        owner
+    }
+
+    fn guarded(&self) -> Proxy {
+        self.guarded_at(&format!("{}/", &self.server["BASE_URL"]))
+    }
+
+    fn guarded_at(&self, url: &str) -> Proxy {
+        guarded("gitea", &[("url", url), ("owners", &format!("{}, {}", self.user, self.name))], &self.token)
+    }
+
+    fn add_repo(&self) {
+        let repo = json!({ "name": "site", "private": true, "auto_init": true, "default_branch": "main" });
+        self.server.must("POST", &format!("/api/v1/orgs/{}/repos", self.name), repo);
+    }
+
+    #[track_caller]
+    fn must(&self, method: &str, path: &str, body: Value) -> Value {
+        self.server.must(method, &format!("/api/v1/repos/{}/site{path}", self.name), body)
+    }
+
+    fn has(&self, path: &str) -> bool {
+        self.server.has(&format!("/api/v1/repos/{}/site{path}", self.name))
+    }
+
+    fn commit(&self, branch: &str) -> Value {
+        let file = format!("/contents/{}", fastrand::u32(..));
+        self.must("POST", &file, json!({ "branch": branch, "content": "aGk=" }))["commit"]["sha"].clone()
+    }
+
+    /// Opens pull request 1, from `fix/typo`.
+    fn open_pull(&self) {
+        self.must("POST", "/branches", json!({ "new_branch_name": "fix/typo" }));
+        let head = self.commit("fix/typo");
+        self.must("POST", "/pulls", json!({ "title": "Fix a typo", "head": "fix/typo", "base": "main" }));
+        self.await_pull(&head);
+    }
+
+    /// Gitea follows a push and checks for conflicts in the background.
+    fn await_pull(&self, head: &Value) {
+        eventually("the pull request is checked", || {
+            let noticed =
+                self.must("GET", "/issues/1/timeline", Value::Null).to_string().contains(head.as_str()?);
+            (noticed && self.must("GET", "/pulls/1", Value::Null)["mergeable"] == true).then_some(())
+        });
+    }
+
+    fn in_repo(&self, key: &str, value: impl Into<Value>) -> Value {
+        json!({ "owner": self.name, "repo": "site", key: value.into() })
+    }
+
+    fn list(&self, proxy: &Proxy, what: &str) -> Value {
+        proxy.reads(&format!("gitea.list_{what}"), json!({ "owner": self.name, "repo": "site" }))
+    }
+}
+
+fn add_user(server: &Server) -> String {
+    let name = format!("user{}", fastrand::u32(..));
+    let user = json!({ "username": name, "email": format!("{name}@example.invalid"), "password": PASSWORD, "must_change_password": false });
+    server.must("POST", "/api/v1/admin/users", user);
+    name
+}
+
+#[test]
+fn a_repository_is_deleted_unless_it_was_recreated_or_renamed() {
+    let owner = Owner::create();
+    let proxy = owner.guarded();
+    let args = json!({ "owner": owner.name.to_uppercase(), "name": "Site" });
+    assert_eq!(each(&proxy.reads("gitea.list_repos", json!({ "owner": owner.name })), "name"), ["site"]);
+    assert_eq!(proxy.reads("gitea.get_repo", args.clone())["default_branch"], "main");
+    proxy.stops("gitea.delete_repo", &args, || {
+        owner.must("DELETE", "", Value::Null);
+        owner.add_repo();
+    });
+    let card = proxy.works("gitea.delete_repo", &args);
+    assert_cascade(&card, "branch main at ");
+    assert_eq!(card["guard"], "reread");
+    assert!(!owner.has(""));
+
+    // The old name now redirects, for a DELETE too.
+    owner.add_repo();
+    let card = proxy.approved("gitea.delete_repo", args);
+    owner.must("PATCH", "", json!({ "name": "kept" }));
+    proxy.confirm(&card).is("failed").says("redirects are never followed");
+    assert!(owner.server.has(&format!("/api/v1/repos/{}/kept", owner.name)));
+
+    owner.server.must(
+        "POST",
+        &format!("/api/v1/admin/users/{}/repos", owner.user),
+        json!({ "name": "empty" }),
+    );
+    proxy.works("gitea.delete_repo", &json!({ "owner": owner.user, "name": "empty" }));
+    proxy
+        .call("gitea.delete_repo", json!({ "owner": "tester", "name": "site" }))
+        .refused("account_not_allowed");
+}
+
+#[test]
+fn a_branch_is_deleted_unless_it_has_moved() {
+    let owner = Owner::create();
+    let proxy = owner.guarded();
+    owner.open_pull();
+    ["a", "b"]
+        .iter()
+        .for_each(|name| drop(owner.must("POST", "/branches", json!({ "new_branch_name": name }))));
+    assert_eq!(each(&owner.list(&proxy, "branches"), "name"), ["a", "b", "fix/typo", "main"]);
+    proxy.call("gitea.delete_branch", owner.in_repo("name", "main")).refused("requirement_failed");
+    let args = owner.in_repo("name", "fix/typo");
+    proxy.stops("gitea.delete_branch", &args, || drop(owner.commit("fix/typo")));
+    assert_cascade(&proxy.works("gitea.delete_branch", &args), "pull request 1 ");
+    assert!(!owner.has("/branches/fix/typo") && owner.has("/branches/a"));
+}
+
+#[test]
+fn a_release_is_deleted_unless_it_was_published_meanwhile() {
+    let owner = Owner::create();
+    let proxy = owner.guarded();
+    let id = owner.must("POST", "/releases", json!({ "tag_name": "v1", "name": "One", "draft": true }))["id"]
+        .clone();
+    assert_eq!(each(&owner.list(&proxy, "releases"), "name"), ["v1"]);
+    let (path, args) = (format!("/releases/{id}"), owner.in_repo("name", "v1"));
+    proxy
+        .stops("gitea.delete_release", &args, || drop(owner.must("PATCH", &path, json!({ "draft": false }))));
+    proxy.works("gitea.delete_release", &args);
+    assert!(!owner.has(&path) && owner.has("/tags/v1"));
+}
+
+#[test]
+fn a_collaborator_is_removed_unless_their_permission_has_changed() {
+    let owner = Owner::create();
+    let (proxy, guest) = (owner.guarded(), add_user(&owner.server));
+    let grant = |permission| {
+        drop(owner.must("PUT", &format!("/collaborators/{guest}"), json!({ "permission": permission })))
+    };
+    grant("read");
+    assert_eq!(each(&owner.list(&proxy, "collaborators"), "name"), [&*guest]);
+    let args = owner.in_repo("name", &*guest);
+    proxy.stops("gitea.remove_collaborator", &args, || grant("admin"));
+    assert_eq!(proxy.works("gitea.remove_collaborator", &args)["facts"]["permission"], "admin");
+    assert!(!owner.has(&format!("/collaborators/{guest}")));
+}
+
+#[test]
+fn a_pull_request_is_merged_only_at_the_approved_commit() {
+    let owner = Owner::create();
+    let relay = owner.server.relay();
+    let proxy = owner.guarded_at(&relay.mock.origin);
+    owner.open_pull();
+    assert_eq!(each(&owner.list(&proxy, "pull_requests"), "number"), ["1"]);
+    let args = owner.in_repo("number", 1);
+    proxy.stops("gitea.merge_pull_request", &args, || owner.await_pull(&owner.commit("fix/typo")));
+
+    // Gitea may begin another check at any time, and answers 405 until it ends.
+    let merge = |before: &dyn Fn()| {
+        eventually("Gitea is not checking", || {
+            before();
+            Some(proxy.carry_out("gitea.merge_pull_request", args.clone()))
+                .filter(|answer| !answer.text.contains("answered 405"))
+        })
+    };
+    let push_meanwhile = || {
+        let racer = owner.clone();
+        relay.before_the_change_arrives(move || racer.await_pull(&racer.commit("fix/typo")));
+    };
+    merge(&push_meanwhile).is("stale").says("answered 409");
+    assert!(!owner.has("/pulls/1/merge"));
+
+    assert!(merge(&|| ()).is("succeeded")["result"]["commit"].is_string());
+    assert!(owner.has("/pulls/1/merge"));
+}

@@ -1,0 +1,141 @@
+//! The `s3` pack: MinIO checks our signatures, and SeaweedFS enforces our `If-Match`.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::guarded::{Rules, each, guarded};
+use crate::server::Server;
+use crate::support::proxy::{Proxy, Ran};
+
+#[derive(Clone)]
+struct Bucket {
+    server: Server,
+    name: String,
+}
+
+impl Bucket {
+    fn create(server: &str) -> Self {
+        let bucket = Self { server: Server::named(server), name: format!("bucket-{}", fastrand::u32(..)) };
+        bucket.put("", "");
+        bucket
+    }
+
+    fn keys(&self) -> Value {
+        json!({ "access_key_id": &self.server["ACCESS_KEY"], "secret_access_key": &self.server["SECRET_KEY"] })
+    }
+
+    fn guarded(&self, url: &str, vouched: &str, keys: &Value) -> Proxy {
+        let settings = [
+            ("url", url),
+            ("region", &self.server["REGION"]),
+            ("buckets", &self.name),
+            ("enforces_if_match", vouched),
+        ];
+        guarded("s3", &settings, &keys.to_string())
+    }
+
+    /// Signed by curl, so that the fixtures do not depend on the signer under test.
+    fn curl(&self, service: &str, path: &str, flags: &[&str]) -> Ran {
+        let server = &self.server;
+        let mut curl = Command::new("curl");
+        curl.args(["--silent", "--fail-with-body", "--noproxy", "*", "--config", "-", "--aws-sigv4"]);
+        curl.arg(format!("aws:amz:{}:{service}", &server["REGION"]))
+            .args(flags)
+            .arg(format!("{}/{path}", &server["BASE_URL"]));
+        Ran::of(&mut curl, &format!("user = {}:{}", &server["ACCESS_KEY"], &server["SECRET_KEY"]))
+    }
+
+    /// `key` is percent-encoded.
+    fn object(&self, key: &str, flags: &[&str]) -> Ran {
+        let flags = [&["--header", "x-amz-content-sha256: UNSIGNED-PAYLOAD"], flags].concat();
+        self.curl("s3", format!("{}/{key}", self.name).trim_end_matches('/'), &flags)
+    }
+
+    fn put(&self, key: &str, contents: &str) {
+        self.object(
+            key,
+            &["--request", "PUT", "--header", "content-type: text/plain", "--data-binary", contents],
+        )
+        .exits(0);
+    }
+
+    fn has(&self, key: &str) -> bool {
+        self.object(key, &["--head"]).code == Some(0)
+    }
+
+    fn with(&self, key: &str, value: impl Into<Value>) -> Value {
+        json!({ "bucket": self.name, key: value.into() })
+    }
+}
+
+#[test]
+fn objects_are_deleted_singly_and_in_bulk_unless_they_were_overwritten() {
+    const AWKWARD: [&str; 2] = ["logs/a b+c%41&é=?.txt", "logs/a%20b%2Bc%2541%26%C3%A9%3D%3F.txt"];
+    for server in ["minio", "seaweedfs"] {
+        let bucket = Bucket::create(server);
+        let proxy = bucket.guarded(&bucket.server["BASE_URL"], "false", &bucket.keys());
+        assert_eq!(proxy.reads("s3.select_objects", bucket.with("prefix", "logs/"))["count"], 0);
+        [AWKWARD[1], "logs/1", "logs/2", "logs.txt"].iter().for_each(|key| bucket.put(key, "first"));
+        let top = proxy.reads("s3.list_objects", json!({ "bucket": bucket.name }));
+        assert_eq!(
+            (each(&top["objects"], "key"), &top["folders"]),
+            (vec!["logs.txt".into()], &json!(["logs/"]))
+        );
+        assert_eq!(proxy.reads("s3.get_object", bucket.with("name", AWKWARD[0]))["bytes"], 5);
+
+        let one = bucket.with("name", "logs/1");
+        proxy.stops("s3.delete_object", &one, || bucket.put("logs/1", "again"));
+        assert_eq!(proxy.works("s3.delete_object", &one)["guard"], "reread");
+        assert!(!bucket.has("logs/1"));
+
+        let found = proxy.reads("s3.select_objects", bucket.with("prefix", "logs/"));
+        assert_eq!(each(&found["items"], "name"), ["logs/2", AWKWARD[0]], "{server}");
+        let all = bucket.with("selection", found["selection"].clone());
+        proxy.stops("s3.delete_objects", &all, || bucket.put("logs/2", "again"));
+        assert!(bucket.has(AWKWARD[1]));
+        bucket.put("logs/late", "first");
+        proxy.works("s3.delete_objects", &all);
+        assert_eq!(
+            [AWKWARD[1], "logs/2", "logs/late", "logs.txt"].map(|key| bucket.has(key)),
+            [false, false, true, true]
+        );
+    }
+}
+
+#[test]
+fn a_store_that_is_vouched_for_refuses_a_stale_tag_itself() {
+    let bucket = Bucket::create("seaweedfs");
+    let relay = bucket.server.relay();
+    let proxy = bucket.guarded(&relay.mock.origin, "true", &bucket.keys());
+    bucket.put("report", "first");
+    let (card, racer) = (proxy.approved("s3.delete_object", bucket.with("name", "report")), bucket.clone());
+    assert_eq!(card["summary"]["guard"], "conditional");
+    relay.before_the_change_arrives(move || racer.put("report", "again"));
+    proxy.confirm(&card).is("stale").says("answered 412");
+    assert!(bucket.has("report"));
+}
+
+#[test]
+fn a_selection_follows_continuation_tokens() {
+    let bucket = Bucket::create("minio");
+    // curl expands the range, and S3's page holds a thousand.
+    bucket.put("many/[1-1001]", "x");
+    let proxy = bucket.guarded(&bucket.server["BASE_URL"], "false", &bucket.keys());
+    assert_eq!(proxy.reads("s3.select_objects", bucket.with("prefix", "many/"))["count"], 1001);
+}
+
+#[test]
+fn a_session_token_is_signed_and_a_wrong_key_is_refused() {
+    let bucket = Bucket::create("minio");
+    bucket.put("report", "first");
+    let issued = bucket.curl("sts", "", &["--data", "Action=AssumeRole&Version=2011-06-15"]).exits(0).stdout;
+    let field = |name: &str| issued.split_once(&format!("<{name}>")).unwrap().1.split('<').next().unwrap();
+    let mut keys =
+        json!({ "access_key_id": field("AccessKeyId"), "secret_access_key": field("SecretAccessKey") });
+    let (url, args) = (&bucket.server["BASE_URL"], bucket.with("name", "report"));
+    bucket.guarded(url, "false", &keys).call("s3.delete_object", args.clone()).refused("upstream_error");
+    keys["session_token"] = field("SessionToken").into();
+    bucket.guarded(url, "false", &keys).works("s3.delete_object", &args);
+    assert!(!bucket.has("report"));
+}
