@@ -10,8 +10,11 @@ mod audit;
 mod card;
 mod client;
 mod demo;
+mod doctor;
 mod external;
 mod home;
+mod manual;
+mod operations;
 mod policy;
 mod prompt;
 mod serve;
@@ -44,6 +47,8 @@ enum Command {
     /// Write, check and apply policies
     #[command(subcommand)]
     Policy(policy::Command),
+    /// List each operation with its approval, guard and reversibility
+    Operations(operations::Args),
     /// Run the proxy
     Serve(Box<serve::Args>),
     #[command(flatten)]
@@ -53,6 +58,10 @@ enum Command {
     /// Verify and read the audit log
     #[command(subcommand)]
     Audit(audit::Command),
+    /// Check the home, the secrets, the way to each provider, and the server
+    Doctor(output::Format),
+    #[command(flatten)]
+    Manual(manual::Command),
 }
 
 pub fn main() -> ExitCode {
@@ -61,10 +70,13 @@ pub fn main() -> ExitCode {
         Command::Demo => demo::run(),
         Command::Admin(command) => command.run(&home),
         Command::Policy(command) => command.run(&home),
+        Command::Operations(args) => args.run(&home),
         Command::Serve(args) => args.run(&home),
         Command::AgentSide(command) => command.run(&home),
         Command::ApproverSide(command) => command.run(&home),
         Command::Audit(command) => command.run(&home),
+        Command::Doctor(format) => doctor::run(&home, format),
+        Command::Manual(command) => command.run(),
     });
     outcome.unwrap_or_else(Failure::report).into()
 }

@@ -11,6 +11,7 @@ use super::card::Edit;
 use super::plan::Frozen;
 use super::refusal::{Code, Refusal};
 use super::resolve::{Resolved, Resolver, holds};
+use super::trail::Test;
 use crate::base::text::inert;
 use crate::base::{Id, to_json};
 use crate::ledger::Outgoing;
@@ -52,6 +53,7 @@ impl Checked {
         let scope =
             resolver.more_reads(&change.reads, target.scope()).await?.with_json(Var::Token, TOKEN_STAND_IN);
         for (check, message) in &change.require {
+            resolver.trail.show(|| Test::condition(&named.kind, "require", check, &scope));
             if !holds(check, &scope, Code::RequirementFailed, || format!("a requirement on {}", what()))? {
                 return Err(Refusal::new(
                     Code::RequirementFailed,

@@ -13,6 +13,7 @@ mod card;
 mod check;
 mod code;
 mod confirm;
+mod explain;
 mod inspect;
 mod metrics;
 mod plan;
@@ -29,6 +30,7 @@ mod sessions;
 mod setup;
 mod targets;
 mod throttle;
+mod trail;
 mod upkeep;
 
 use std::path::PathBuf;
@@ -43,6 +45,7 @@ use tokio_util::task::TaskTracker;
 
 pub use approvals::{ActionView, Denied, Detail, SessionCard, Verdict, Waiting, WaitingFor};
 pub use card::{AgentClaim, Earlier, Edit, Named, Summary};
+pub use explain::{Ending, Explanation, Unsent};
 pub use plan::{Frozen, Plan};
 pub use proposal::{LONGEST_WAIT, Proposal, parse_json, parse_wait};
 pub use refusal::{Code, Refusal};
@@ -50,6 +53,7 @@ pub use reply::{Outcome, Reply};
 pub use selections::Rule;
 pub use sessions::Caller;
 pub use setup::{Approver, Offer};
+pub use trail::{Step, Tested};
 
 use crate::audit::{AuditError, AuditKeys, AuditLog, Record, Subject};
 use crate::base::{Clock, Durability, Limits};

@@ -1,15 +1,14 @@
 //! Finding a thing, and proving separately its type, its identity and its parent.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use ifmatch_vault::Digest;
-use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::card::Named;
 use super::refusal::{Code, Refusal};
-use crate::base::lock;
+pub(super) use super::trail::{Heard, Trail};
+use super::trail::{Step, Test};
 use crate::base::text::inert;
 use crate::policy::{
     Allow, Check, Data, EvalError, Expr, Key, Read, Request, RequestTemplate, Resource, Response, Scope, Var,
@@ -22,20 +21,6 @@ use crate::upstream::{Answer, Page, Pages, Provider, ReadError};
 pub(super) struct Resolver<'a> {
     pub provider: &'a Provider,
     pub trail: &'a Trail,
-}
-
-#[derive(Default)]
-pub(super) struct Trail(Mutex<Option<Vec<Heard>>>);
-
-/// One answer of the provider's, by its digest.
-#[derive(Serialize)]
-pub(super) struct Heard {
-    method: String,
-    path: String,
-    status: u16,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    request_id: Option<String>,
-    sha256: Digest,
 }
 
 /// What was asked for. If both are given, both must fit.
@@ -60,21 +45,6 @@ pub(super) struct Place {
 
 /// What is at an address: the scope of an unchecked `it`, or `Gone` or `Hidden`.
 pub(super) type Sighting = Result<Scope, Verdict>;
-
-impl Trail {
-    pub fn take(&self) -> Vec<Heard> {
-        lock(&self.0).take().unwrap_or_default()
-    }
-
-    /// Whether the provider was asked anything since the last [`take`](Self::take).
-    pub fn is_pending(&self) -> bool {
-        lock(&self.0).is_some()
-    }
-
-    fn asking(&self) {
-        lock(&self.0).get_or_insert_default();
-    }
-}
 
 impl Wanted {
     pub fn by(key: Key, value: &str) -> Self {
@@ -214,7 +184,7 @@ impl<'a> Resolver<'a> {
     /// otherwise one that fails refuses the whole list.
     pub async fn belongs(&self, resource: &Resource, item: &Scope) -> Result<Option<Scope>, Refusal> {
         let scope = self.more_reads(&resource.reads, item.clone()).await?;
-        let checks = [is_of_type(resource, &scope), is_of_parent(resource, &scope)];
+        let checks = [self.is_of_type(resource, &scope), self.is_of_parent(resource, &scope)];
         if checks.iter().any(|check| matches!(check, Ok(false))) {
             return Ok(None);
         }
@@ -279,13 +249,7 @@ impl<'a> Resolver<'a> {
     }
 
     pub fn heard(&self, request: &Request, response: &Arc<Response>) {
-        lock(&self.trail.0).get_or_insert_default().push(Heard {
-            method: request.method.clone(),
-            path: request.bare_path().to_owned(),
-            status: response.status.as_u16(),
-            request_id: self.provider.service.request_id(response),
-            sha256: Digest::of(&response.body),
-        });
+        self.trail.heard(request, response, self.provider.service.request_id(response));
     }
 
     async fn read(&self, template: &RequestTemplate, request: &Request) -> Result<Answer, Refusal> {
@@ -354,6 +318,7 @@ impl<'a> Resolver<'a> {
                     continue;
                 }
                 let value = value.map_err(|error| no_identity(resource, &error))?;
+                self.trail.show(|| Step::Listed { key, it: it_of(&item), page: page.response.clone() });
                 if let Some(Some(other)) = matches.insert(value.clone(), Some(item.clone())) {
                     same_or_ambiguous(resource, &value, [&other, &item])?;
                 }
@@ -371,34 +336,55 @@ impl<'a> Resolver<'a> {
         // The refusals quote what was asked for, never what was found: it may be another account's.
         let what = || wanted.describe(resource);
         let checking = self.more_reads(&resource.reads, scope.clone()).await?;
-        if !is_of_type(resource, &checking)? {
+        if !self.is_of_type(resource, &checking)? {
             return Err(Refusal::new(
                 Code::WrongType,
                 format!("what stands at the address of {} is of another type", what()),
             ));
         }
         let mut named = name_of(resource, &scope)?;
-        if let Some(key) = [Key::Id, Key::Name]
-            .into_iter()
-            .find(|key| wanted.get(*key).is_some_and(|value| !resource.same(*key, value, named.key(*key))))
-        {
+        let differs =
+            |key: &Key| wanted.get(*key).is_some_and(|value| !resource.same(*key, value, named.key(*key)));
+        let different = [Key::Id, Key::Name].into_iter().find(differs);
+        self.trail.show(|| Test::identity(wanted, &named, different.is_none()));
+        if let Some(key) = different {
             return Err(Refusal::new(
                 Code::WrongIdentity,
                 format!("what stands at the address of {} has another {}", what(), key.word()),
             ));
         }
-        if let (false, Some(parent)) = (is_of_parent(resource, &checking)?, &resource.parent) {
+        if let (false, Some(parent)) = (self.is_of_parent(resource, &checking)?, &resource.parent) {
             return Err(Refusal::new(
                 Code::WrongParent,
                 format!("{} belongs to another {}", what(), parent.resource.kind),
             ));
         }
-        if !is_allowed(resource, &named, &checking)? {
+        let allowed = is_allowed(resource, &named, &checking);
+        self.trail.show(|| Test::allow(resource, &named, &checking, allowed.as_ref().ok().copied()));
+        if !allowed? {
             return Err(not_allowed(resource, &what()));
         }
         // Whether a missing version matters is for the change's guard to say.
         named.version = resource.version.as_ref().and_then(|version| version.key(&scope).ok());
+        self.trail.show(|| Step::Resolved {
+            named: named.clone(),
+            it: it_of(&scope),
+            answer: scope.response().cloned(),
+        });
         Ok(Resolved { named, scope })
+    }
+
+    fn is_of_type(&self, resource: &Resource, scope: &Scope) -> Result<bool, Refusal> {
+        self.trail.show(|| Test::check(&resource.kind, "is", &resource.is, scope));
+        let Check::Proven(is) = &resource.is else { return Ok(true) };
+        holds(is, scope, Code::WrongType, || format!("the {}'s type", resource.kind))
+    }
+
+    fn is_of_parent(&self, resource: &Resource, scope: &Scope) -> Result<bool, Refusal> {
+        let Some(parent) = &resource.parent else { return Ok(true) };
+        self.trail.show(|| Test::check(&resource.kind, "proof", &parent.proof, scope));
+        let Check::Proven(proof) = &parent.proof else { return Ok(true) };
+        holds(proof, scope, Code::WrongParent, || format!("the {}'s parent", resource.kind))
     }
 }
 
@@ -456,16 +442,8 @@ pub(super) fn unparsable() -> Refusal {
     )
 }
 
-fn is_of_type(resource: &Resource, scope: &Scope) -> Result<bool, Refusal> {
-    let Check::Proven(is) = &resource.is else { return Ok(true) };
-    holds(is, scope, Code::WrongType, || format!("the {}'s type", resource.kind))
-}
-
-fn is_of_parent(resource: &Resource, scope: &Scope) -> Result<bool, Refusal> {
-    let Some(Check::Proven(proof)) = resource.parent.as_ref().map(|parent| &parent.proof) else {
-        return Ok(true);
-    };
-    holds(proof, scope, Code::WrongParent, || format!("the {}'s parent", resource.kind))
+fn it_of(scope: &Scope) -> Value {
+    scope.get(Var::It).map(|it| it.json.clone()).unwrap_or_default()
 }
 
 /// A list that shifts between pages may show one object twice. Two objects are a refusal.

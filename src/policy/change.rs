@@ -301,6 +301,10 @@ impl Done {
 impl Cursor<'_> {
     fn requirements(&self, names: &Names) -> Option<Vec<(Expr, Text)>> {
         if !self.is_list() {
+            // Reports a draft's mark as such.
+            if !self.is_map() {
+                self.text()?;
+            }
             return self
                 .is("any")
                 .then(Vec::new)

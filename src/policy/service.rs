@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ifmatch_vault::{Digest, StoredPolicy};
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
 use super::action::{self, Action, Context, Mode};
 use super::auth::{Auth, OAuthFlow, Scheme};
@@ -59,14 +59,18 @@ enum RequestId {
 
 impl Service {
     pub fn load(source: Source) -> Result<Self, Report> {
+        Self::load_with(source, &Map::new())
+    }
+
+    /// With `settings` in place of its own. Only for a simulation: the digest does not cover them.
+    pub fn load_with(source: Source, settings: &Map<String, Value>) -> Result<Self, Report> {
         let text = source.policy.text.trim_start_matches('\u{feff}');
         let file = File::new(&source.file, text);
         let root = yaml::parse(text)
             .inspect_err(|error| file.report(error.at..error.at + 1, Severity::Error, &error.message));
-        let service = root
-            .as_ref()
-            .ok()
-            .and_then(|root| Self::read(&Cursor::root(&file, root).fields(&grammar::SERVICE)?, &source));
+        let service = root.as_ref().ok().and_then(|root| {
+            Self::read(&Cursor::root(&file, root).fields(&grammar::SERVICE)?, &source, settings)
+        });
         match (service, file.finish()) {
             (_, report) if report.has_errors() => Err(report),
             (Some(service), warnings) => Ok(Self { warnings, ..service }),
@@ -126,12 +130,14 @@ impl Service {
         Duration::try_from_secs_f64(f64::max(seconds, 0.0)).ok()
     }
 
-    fn read(fields: &Fields<'_>, source: &Source) -> Option<Self> {
-        if let Some(at) = fields.need("version").filter(|at| at.data() != Some(json!(1))) {
+    fn read(fields: &Fields<'_>, source: &Source, replacing: &Map<String, Value>) -> Option<Self> {
+        if let Some(at) = fields.need("version").filter(|at| at.text() != Some("1")) {
             return at.error("this program reads `version: 1`; if the policy is newer, upgrade ifmatch");
         }
-        let settings =
-            Data::new(fields.get("settings").and_then(|at| at.entries().and(at.data())).unwrap_or(json!({})));
+        let mut settings =
+            fields.get("settings").and_then(|at| at.entries().and(at.data())).unwrap_or(json!({}));
+        settings.as_object_mut().into_iter().for_each(|own| own.extend(replacing.clone()));
+        let settings = Data::new(settings);
         let names = Names::new(settings.clone());
         let name = fields.need("service").and_then(|at| at.operation_part(at.text()?));
         let plain_http = fields.flag("dangerously_allow_plain_http").unwrap_or(false);

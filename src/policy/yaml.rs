@@ -67,6 +67,11 @@ pub fn parse_as<T: DeserializeOwned>(text: &str, max_nodes: usize) -> Result<T, 
     serde_saphyr::from_str_with_options(text, options).map_err(|error| explain(text, &error))
 }
 
+/// The number of the line that holds the byte `at`.
+pub fn line_of(text: &str, at: usize) -> usize {
+    text.bytes().take(at).filter(|byte| *byte == b'\n').count() + 1
+}
+
 fn explain(text: &str, error: &Error) -> SyntaxError {
     let location = error.location().unwrap_or(Location::UNKNOWN);
     let skipped = text.split_inclusive('\n').take((location.line() as usize).saturating_sub(1));
@@ -87,6 +92,11 @@ fn explain(text: &str, error: &Error) -> SyntaxError {
             format!("the file is too deep or too large once its aliases are expanded ({said})")
         }
         _ if indent.contains('\t') => "YAML cannot be indented with tabs; use spaces".to_owned(),
+        _ if line.starts_with("```") => "this is Markdown's fence; remove it and the closing one".to_owned(),
+        _ if text.contains(":\u{a0}") || indent.contains('\u{a0}') => {
+            "a no-break space, as web pages have, stands where YAML needs a plain one; replace each"
+                .to_owned()
+        }
         _ if line.contains("<<:") => {
             "merge keys (`<<`) are not read, because they hide which value wins; use a plain alias".to_owned()
         }

@@ -28,7 +28,7 @@ use crate::ledger::{Decision, Pauses, Status};
 use crate::operator::card::{Card, Stage};
 use crate::operator::view::full_list;
 
-const DEFAULT_URL: &str = "http://127.0.0.1:7412";
+pub(super) const DEFAULT_URL: &str = "http://127.0.0.1:7412";
 
 #[derive(Subcommand)]
 pub enum Command {

@@ -1,8 +1,13 @@
 //! `ifmatch policy …`
 
-mod apply;
+pub mod apply;
+mod bench;
+mod drill;
+mod explain;
 pub mod files;
+mod import;
 mod packs;
+mod samples;
 
 use std::path::PathBuf;
 
@@ -30,6 +35,12 @@ pub enum Command {
     Apply,
     /// Print a JSON Schema of the policy language, for editors
     Schema,
+    /// List an API description's dangerous operations, or draft a policy for some of them
+    Import(import::Args),
+    /// Make an operation's real reads, and show each check, the card and the request. Sends no change
+    Explain(explain::Args),
+    /// Try to get the wrong thing changed, against a provider simulated from samples
+    Drill(drill::Args),
 }
 
 impl Command {
@@ -41,6 +52,9 @@ impl Command {
                 check(if paths.is_empty() { vec![home.policies()] } else { paths }, format)
             }
             Self::Apply => apply::run(home),
+            Self::Import(args) => args.run(),
+            Self::Explain(args) => args.run(home),
+            Self::Drill(args) => args.run(),
             Self::Schema => {
                 say!("{:#}", crate::policy::grammar::json_schema());
                 Ok(Exit::Done)
