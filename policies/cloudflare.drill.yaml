@@ -1,0 +1,31 @@
+# Samples for `ifmatch policy drill`, cut down to the fields that the policy reads.
+settings:
+  url: http://127.0.0.1:1
+  zones: [example.com]
+
+reads:
+  GET /zones?name=example.com:
+    body: { success: true, result: [{ id: z0a1, name: example.com, name_servers: [ns.example.net] }] }
+  GET /zones/z0a1/dns_records/r7b2:
+    body:
+      success: true
+      result: &record
+        id: r7b2
+        name: www.example.com
+        type: A
+        content: 192.0.2.10
+        ttl: 300
+        proxied: false
+        modified_on: "2026-03-01T12:00:00Z"
+  GET /zones/z0a1/dns_records: { body: { success: true, result: [*record] } }
+  GET /zones/z0a1/dns_records?page=2: { body: { success: true, result: [] } }
+
+actions:
+  delete_dns_record:
+    args: { zone: example.com, id: r7b2 }
+
+  update_dns_record:
+    args: { zone: example.com, name: www.example.com, content: 192.0.2.20 }
+    after:
+      GET /zones/z0a1/dns_records/r7b2:
+        body: { result: { content: 192.0.2.20, modified_on: "2026-03-02T09:00:00Z" } }

@@ -1,0 +1,87 @@
+# Samples for `ifmatch policy drill`, cut down to the fields that the policy reads.
+settings:
+  url: http://127.0.0.1:1
+  owners: [acme]
+
+reads:
+  GET /users/acme:
+    body: { id: 2, login: acme }
+  GET /repos/acme/shop:
+    body:
+      id: 31
+      name: shop
+      full_name: acme/shop
+      owner: { id: 2, login: acme }
+      url: https://git.example.com/api/v1/repos/acme/shop
+      html_url: https://git.example.com/acme/shop
+      clone_url: https://git.example.com/acme/shop.git
+      default_branch: main
+      release_counter: 1
+      open_issues_count: 0
+      open_pr_counter: 1
+  GET /repos/acme/shop/branches/fix/cart:
+    body: &branch
+      name: fix/cart
+      protected: false
+      commit: { id: 5c1f0e7a9b3d4462, url: "https://git.example.com/acme/shop/commit/5c1f0e7a9b3d4462" }
+  GET /repos/acme/shop/pulls/7:
+    body: &pull
+      id: 112
+      number: 7
+      title: Fix the cart
+      state: open
+      merged: false
+      mergeable: true
+      user: { login: dana }
+      head: { label: fix/cart, ref: fix/cart, sha: 5c1f0e7a9b3d4462, repo_id: 31 }
+      base: { ref: main, repo_id: 31 }
+  GET /repos/acme/shop/releases/40:
+    body: &release
+      id: 40
+      tag_name: v1.0
+      name: First
+      draft: false
+      url: https://git.example.com/api/v1/repos/acme/shop/releases/40
+      assets: [{ name: shop.tar.gz }]
+  GET /repos/acme/shop/collaborators/dana/permission:
+    body: { permission: write }
+  GET /repos/acme/shop/branches: { body: [*branch] }
+  GET /repos/acme/shop/branches?page=2: { body: [] }
+  GET /repos/acme/shop/pulls: { body: [*pull] }
+  GET /repos/acme/shop/pulls?page=2: { body: [] }
+  GET /repos/acme/shop/releases: { body: [*release] }
+  GET /repos/acme/shop/releases?page=2: { body: [] }
+  GET /repos/acme/shop/collaborators: { body: [{ id: 5, login: dana }] }
+  GET /repos/acme/shop/collaborators?page=2: { body: [] }
+
+actions:
+  delete_repo:
+    args: { owner: acme, name: shop }
+    cases:
+      - name: an owner that is not allowed
+        args: { owner: other }
+        expect: account_not_allowed
+      - name: a branch is pushed after the approval
+        later:
+          GET /repos/acme/shop/branches: { body: [*branch, { name: new, commit: { id: 77aa00bb11cc22dd } }] }
+        expect: stale
+
+  delete_branch:
+    args: { owner: acme, repo: shop, name: fix/cart }
+    cases:
+      - name: the default branch
+        reads:
+          GET /repos/acme/shop: { body: { default_branch: fix/cart } }
+        expect: requirement_failed
+
+  delete_release:
+    args: { owner: acme, repo: shop, id: 40 }
+
+  remove_collaborator:
+    args: { owner: acme, repo: shop, name: dana }
+    request: DELETE /repos/acme/shop/collaborators/dana
+
+  merge_pull_request:
+    args: { owner: acme, repo: shop, number: 7 }
+    after:
+      GET /repos/acme/shop/pulls/7: { body: { merged: true, state: closed, merge_commit_sha: 9e8d7c6b } }

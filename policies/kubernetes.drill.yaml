@@ -1,0 +1,97 @@
+# Samples for `ifmatch policy drill`, cut down to the fields that the policy reads.
+settings:
+  url: http://127.0.0.1:1
+  namespaces: [shop]
+
+reads:
+  GET /api/v1/namespaces/shop:
+    body: { kind: Namespace, metadata: { name: shop, uid: 0a11, resourceVersion: "100" } }
+  GET /api/v1/namespaces/shop/configmaps/flags:
+    body: &flags
+      kind: ConfigMap
+      metadata: { name: flags, namespace: shop, uid: 0c21, resourceVersion: "210" }
+      data: { beta: "on" }
+  GET /api/v1/namespaces/shop/configmaps/limits:
+    body: { kind: ConfigMap, metadata: { name: limits, namespace: shop, uid: 0c22, resourceVersion: "220" } }
+  GET /api/v1/namespaces/shop/pods/web-x7:
+    body: &pod
+      kind: Pod
+      metadata: { name: web-x7, namespace: shop, uid: 0d31, resourceVersion: "310" }
+      spec: { containers: [{ image: "web:3" }] }
+      status: { phase: Running }
+  GET /apis/batch/v1/namespaces/shop/jobs/backup:
+    body: &job
+      kind: Job
+      metadata: { name: backup, namespace: shop, uid: 0f41, resourceVersion: "410", generation: 1 }
+      status: {}
+  GET /apis/apps/v1/namespaces/shop/deployments/web:
+    body: &deployment
+      kind: Deployment
+      metadata: { name: web, namespace: shop, uid: 0a51, resourceVersion: "510", generation: 4 }
+      spec: { replicas: 3, strategy: { type: RollingUpdate }, template: { metadata: {} } }
+  GET /api/v1/namespaces/shop/persistentvolumeclaims/data:
+    body: &claim
+      kind: PersistentVolumeClaim
+      metadata: { name: data, namespace: shop, uid: 0c61, resourceVersion: "610" }
+      spec: { volumeName: pv-9, resources: { requests: { storage: 1Gi } } }
+      status: { phase: Bound }
+  GET /api/v1/namespaces/shop/configmaps: { body: { kind: ConfigMapList, metadata: {}, items: [*flags] } }
+  GET /api/v1/namespaces/shop/pods: { body: { kind: PodList, metadata: {}, items: [*pod] } }
+  GET /apis/batch/v1/namespaces/shop/jobs: { body: { kind: JobList, metadata: {}, items: [*job] } }
+  GET /apis/apps/v1/namespaces/shop/deployments: { body: { metadata: {}, items: [*deployment] } }
+  GET /api/v1/namespaces/shop/persistentvolumeclaims: { body: { metadata: {}, items: [*claim] } }
+  GET /apis/apps/v1/namespaces/shop/replicasets: &none { body: { metadata: {}, items: [] } }
+  GET /apis/apps/v1/namespaces/shop/statefulsets: *none
+  GET /apis/apps/v1/namespaces/shop/daemonsets: *none
+  GET /apis/batch/v1/namespaces/shop/cronjobs: *none
+  GET /api/v1/namespaces/shop/services: *none
+
+actions:
+  delete_configmap:
+    args: { namespace: shop, name: flags }
+  delete_configmaps:
+    args: { namespace: shop, names: [flags, limits] }
+  delete_pod:
+    args: { namespace: shop, name: web-x7 }
+  delete_pods:
+    args: { namespace: shop, names: [web-x7] }
+  delete_job:
+    args: { namespace: shop, name: backup }
+  delete_jobs:
+    args: { namespace: shop, names: [backup] }
+
+  delete_deployment:
+    args: { namespace: shop, name: web }
+    cases:
+      - name: its spec is edited after the approval
+        later:
+          GET /apis/apps/v1/namespaces/shop/deployments/web: { body: { metadata: { generation: 5 } } }
+        expect: stale
+
+  scale_deployment:
+    args: { namespace: shop, name: web, replicas: 1 }
+    after:
+      GET /apis/apps/v1/namespaces/shop/deployments/web: { body: { spec: { replicas: 1 } } }
+
+  restart_deployment:
+    args: { namespace: shop, name: web }
+    now: 2026-03-01T12:00:00Z
+    after:
+      GET /apis/apps/v1/namespaces/shop/deployments/web:
+        body:
+          spec:
+            template:
+              metadata:
+                annotations: { kubectl.kubernetes.io/restartedAt: "2026-03-01T12:00:00Z" }
+
+  delete_volume_claim:
+    args: { namespace: shop, name: data }
+    cases:
+      - name: a pod uses it
+        reads:
+          GET /api/v1/namespaces/shop/pods:
+            body: { items: [{ spec: { volumes: [{ persistentVolumeClaim: { claimName: data } }] } }] }
+        expect: requirement_failed
+
+  delete_namespace:
+    args: { name: shop }

@@ -1,0 +1,23 @@
+# Samples for `ifmatch policy drill`, cut down to the fields that the policy reads.
+settings:
+  url: http://127.0.0.1:1
+  buckets: [reports]
+
+reads:
+  HEAD /reports: {}
+  HEAD /reports/2025/may.csv:
+    headers: { etag: '"9b2cf535"', content-length: 812, last-modified: "Sun, 01 Jun 2025 08:00:00 GMT" }
+  HEAD /reports/2025/june.csv:
+    headers: { etag: '"4d7a21c0"', content-length: 790, last-modified: "Tue, 01 Jul 2025 08:00:00 GMT" }
+
+actions:
+  delete_object:
+    args: { bucket: reports, name: 2025/may.csv }
+    cases:
+      - name: the same bytes are uploaded again
+        later:
+          HEAD /reports/2025/may.csv: { headers: { last-modified: "Wed, 02 Jul 2025 09:00:00 GMT" } }
+        expect: stale
+
+  delete_objects:
+    args: { bucket: reports, names: [2025/may.csv, 2025/june.csv] }

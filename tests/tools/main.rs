@@ -1,0 +1,26 @@
+//! The commands with which an operator drafts, explains, drills and checks a policy.
+
+#![allow(clippy::unwrap_used)]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod check;
+mod drill;
+mod explain;
+mod home;
+mod import;
+
+use serde_json::Value;
+use support::proxy::Ran;
+
+fn json(ran: &Ran) -> Value {
+    serde_json::from_str(&ran.stdout).unwrap_or_else(|_| panic!("{ran:?}"))
+}
+
+/// `text` with an edit that must find its place.
+#[track_caller]
+fn edited(text: &str, from: &str, to: &str) -> String {
+    assert!(text.contains(from), "no `{from}`");
+    text.replace(from, to)
+}
