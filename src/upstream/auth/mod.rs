@@ -40,7 +40,7 @@ pub enum SetupError {
     #[error("the secret `{0}` has no value, because its file or command failed; the server's log says why")]
     NoValue(String),
     #[error(
-        "replicas cannot share an OAuth refresh token, since each would rotate it in its own vault; an operator must use `client_credentials`, a secret from a file or command, or a single server"
+        "replicas cannot share an OAuth refresh token, since each would rotate it in its own vault; an operator must use `client_credentials`, or a single server"
     )]
     SharedRotation,
     #[error("`ca_file` holds no PEM certificate; an operator must mend it and apply the policy again")]
