@@ -40,7 +40,7 @@ function request()
 end
 function response(status)
   step = (step + 1) % 6
-  if status ~= 200 then bad = bad + 1 elseif step == 0 then good = good + 1 end
+  if status > 204 then bad = bad + 1 elseif step == 0 then good = good + 1 end
 end
 """
 

@@ -83,11 +83,12 @@ def provider() -> Server:
         port,
         f"""access_log off; default_type application/json; server {{
             listen 127.0.0.1:{port} ssl; ssl_protocols TLSv1.3; ssl_certificate tls.crt; ssl_certificate_key tls.key;
+            ssl_ecdh_curve X25519;
             if ($http_authorization != "Bearer {KEY}") {{ return 401; }}
             add_header X-Request-Id $request_id; add_header ETag '"1"';
             location = /report {{ return 200 '{REPORT}'; }}
             location = /accounts/main {{ return 200 '{{"kind":"account","id":"main"}}'; }}
-            location ~ ^/things/(.+) {{ return 200 '{thing}'; }}
+            location ~ ^/things/(.+) {{ if ($request_method = PATCH) {{ return 204; }} return 200 '{thing}'; }}
             location = /pages {{ root .; try_files /page-$arg_page-of-$arg_of =404; }} }}""",
     )
     server.url = f"https://127.0.0.1:{port}"

@@ -23,6 +23,7 @@ use crate::base::{Clock, Durability, lock};
 const SEGMENT_BYTES: usize = 16 << 20;
 /// What may wait in memory before reads are refused.
 const BACKLOG_BYTES: usize = 8 << 20;
+const SPARE_BYTES: usize = 2 << 20;
 /// Leaves the other half of the promised 100 ms for the sync itself.
 const SYNC_DELAY: Duration = Duration::from_millis(50);
 
@@ -60,9 +61,12 @@ struct Chain {
     signed: bool,
     /// Lines not yet handed to the disk, by segment number.
     waiting: VecDeque<(u64, Vec<u8>)>,
+    /// An emptied buffer. Growing a new one for every sync would fault in fresh pages.
+    spare: Vec<u8>,
 }
 
 struct Disk {
+    spare: Vec<u8>,
     folder: PathBuf,
     open: Option<OpenSegment>,
     waiting: VecDeque<(u64, Vec<u8>)>,
@@ -95,10 +99,16 @@ impl AuditLog {
             copied: end.copied,
             signed: true,
             waiting: VecDeque::new(),
+            spare: Vec::new(),
         };
         let log = Self {
             chain: Mutex::new(chain),
-            disk: Mutex::new(Disk { folder: folder.to_owned(), open: None, waiting: VecDeque::new() }),
+            disk: Mutex::new(Disk {
+                spare: Vec::new(),
+                folder: folder.to_owned(),
+                open: None,
+                waiting: VecDeque::new(),
+            }),
             durability,
             unsynced: Notify::new(),
             failing: AtomicBool::new(false),
@@ -168,6 +178,7 @@ impl AuditLog {
             let mut chain = lock(&self.chain);
             chain.sign();
             disk.waiting.append(&mut chain.waiting);
+            std::mem::swap(&mut chain.spare, &mut disk.spare);
             Synced { head: chain.head, records: chain.records, copied: chain.copied }
         };
         let outcome = disk.write(self.durability).and_then(|()| disk.sync(self.durability));
@@ -274,8 +285,8 @@ impl Chain {
     }
 
     fn extend(&mut self, write: impl FnOnce(&mut Vec<u8>, &Digest) -> Digest) {
-        let mut lines =
-            self.waiting.pop_back_if(|(segment, _)| *segment == self.segment).unwrap_or_default().1;
+        let open = self.waiting.pop_back_if(|(segment, _)| *segment == self.segment);
+        let mut lines = open.map_or_else(|| std::mem::take(&mut self.spare), |(_, lines)| lines);
         let before = lines.len();
         self.head = write(&mut lines, &self.head);
         self.segment_bytes += lines.len() - before;
@@ -301,7 +312,12 @@ impl Disk {
             // At an offset, so that a write cut short by a full disk is simply repeated.
             segment.file.write_all_at(lines, segment.length)?;
             segment.length += lines.len() as u64;
-            self.waiting.pop_front();
+            if let Some((_, mut written)) =
+                self.waiting.pop_front().filter(|(_, lines)| lines.capacity() <= SPARE_BYTES)
+            {
+                written.clear();
+                self.spare = written;
+            }
         }
         Ok(())
     }

@@ -50,6 +50,8 @@ limits! {
     calls_per_minute = 0;
     /// Requests under way to one service.
     service_calls = 64;
+    /// Threads that serve agents. One costs the least for each call.
+    threads = 1;
     /// How long a finished action stays in the ledger.
     retention_hours = 24 * 7;
 }

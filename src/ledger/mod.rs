@@ -112,7 +112,7 @@ impl Ledger {
             Store::open(database, replica, cipher, log, clock, for_store)
         });
         let (jobs, queue) = mpsc::unbounded_channel();
-        tokio::spawn(commit_in_batches(store.await??, queue, durability));
+        commit_in_batches(store.await??, queue, durability)?;
         Ok(Self { shared, jobs, published })
     }
 
@@ -128,24 +128,28 @@ impl Ledger {
     }
 }
 
-async fn commit_in_batches(
+/// Until the last [`Ledger`] is dropped. If a commit panics, every later change is refused, which is
+/// the safe way to be broken.
+fn commit_in_batches(
     mut store: Store,
     mut queue: mpsc::UnboundedReceiver<Job>,
     durability: Durability,
-) {
-    loop {
-        let mut batch = Vec::new();
-        if queue.recv_many(&mut batch, BATCH).await == 0 {
-            return;
-        }
-        let commit = move || {
-            store.commit(batch);
-            store
-        };
-        // If that panics, every later change is refused, which is the safe way to be broken.
-        let Ok(returned) = off_thread(durability, commit).await else { return };
-        store = returned;
+) -> Result<()> {
+    let mut batch = Vec::new();
+    if durability == Durability::Simulated {
+        tokio::spawn(async move {
+            while queue.recv_many(&mut batch, BATCH).await > 0 {
+                store.commit(std::mem::take(&mut batch));
+            }
+        });
+        return Ok(());
     }
+    let writer = std::thread::Builder::new().name("ledger".into()).spawn(move || {
+        while queue.blocking_recv_many(&mut batch, BATCH) > 0 {
+            store.commit(std::mem::take(&mut batch));
+        }
+    });
+    writer.map(drop).map_err(|error| LedgerError::Database(error.to_string()))
 }
 
 async fn off_thread<T: Send + 'static>(

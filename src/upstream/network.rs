@@ -67,6 +67,7 @@ impl Dialer for Network {
     ) -> Result<Arc<dyn Transport>, SetupError> {
         let connector = self.connector(client_config(ca_pem, identity)?);
         let pool = Client::builder(TokioExecutor::new())
+            .http1_writev(false)
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(Duration::from_secs(50))
             .build(connector.clone());

@@ -168,7 +168,7 @@ async fn converse(
         router.clone().call(request)
     });
     let mut http = hyper::server::conn::http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(LONGEST_HEAD);
+    http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(LONGEST_HEAD).writev(false);
     // A client that hangs up or speaks nonsense is its own problem.
     let _ = watcher.watch(http.serve_connection(TokioIo::new(stream), service)).await;
 }

@@ -28,7 +28,7 @@ impl Args {
         start_logging(&settings);
         let vault = Arc::new(open_vault(home, &settings)?);
         home.make_private()?;
-        let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let outcome = runtime.block_on(async {
             let [mut terminate, mut interrupt, mut hang_up] = [
                 signal(SignalKind::terminate())?,

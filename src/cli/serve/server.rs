@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use axum::extract::{Request, State};
 use ifmatch_vault::Vault;
+use tokio::runtime::{Builder, Handle};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -70,7 +71,8 @@ impl Server {
             agent_api = agent_api.layer(axum::middleware::map_request_with_state(gate.clone(), know_session));
             tasks.spawn(stop.clone().run_until_cancelled_owned(follow_replicas(gate.clone())));
         }
-        tasks.spawn(agents.serve(agent_api, false, stop.clone()));
+        tasks
+            .spawn_on(agents.serve(agent_api, false, stop.clone()), &agent_threads(settings.limits.threads)?);
         let operator_api = operator::start(gate.clone(), vault).merge(agent::openapi::routes());
         tasks.spawn(operators.serve(operator_api, true, stop.clone()));
         if let Some(health) = health {
@@ -96,6 +98,20 @@ impl Server {
         log_head(&self.gate);
         Ok(())
     }
+}
+
+/// Agents get threads of their own, so that however busy they are, approvers and revocations are not
+/// kept waiting. The threads last as long as the process, since sends outlive the listener.
+fn agent_threads(count: usize) -> Result<Handle> {
+    let runtime = match count {
+        1 => Builder::new_current_thread().enable_all().build(),
+        _ => Builder::new_multi_thread().worker_threads(count.min(256)).enable_all().build(),
+    }?;
+    let handle = runtime.handle().clone();
+    std::thread::Builder::new()
+        .name("agents".into())
+        .spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+    Ok(handle)
 }
 
 fn ledger(home: &Home, settings: &Settings) -> Result<Location> {
