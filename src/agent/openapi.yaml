@@ -30,7 +30,7 @@ paths:
                 label: { type: [string, "null"], description: Shown on cards as the agent's own words. }
       responses:
         "201":
-          description: The session, with its token. It is `pending` until a person authorises it, if its agent requires that.
+          description: The session, with its token. It is `pending` until a person approves it, if its agent requires that.
           content:
             application/json:
               schema: { $ref: "#/components/schemas/Session", required: [token] }
@@ -414,7 +414,7 @@ components:
         name: *text
         tool: { type: string, description: Its name as an MCP tool. }
         description: *text
-        approval: { enum: [person, caller, none, conditional] }
+        approval: { enum: [person, caller, none, varies], description: "With `varies`, the policy decides at each call." }
         input_schema: { type: object, description: A JSON Schema of `args`. }
         changes: *boolean
         reversible: *boolean

@@ -54,7 +54,7 @@ pub enum Command {
         #[arg(value_name = "DIR")]
         to: PathBuf,
         /// How many of the newest segments stay
-        #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u32).range(1..))]
+        #[arg(long, value_name = "COUNT", default_value_t = 4, value_parser = clap::value_parser!(u32).range(1..))]
         keep: u32,
     },
 }
@@ -111,6 +111,10 @@ struct Heading {
 impl Command {
     pub fn run(self, home: &Home) -> Result {
         match self {
+            Self::Verify { .. } if !home.audit().exists() => Err(Failure::new(format!(
+                "there is no audit log at {}; name its home with --home",
+                home.audit().display()
+            ))),
             Self::Verify { head, archive, format } => {
                 let verified = audit::verify(&home.audit(), archive.archive.as_deref(), head)?;
                 if format.json {
@@ -183,13 +187,15 @@ fn print(out: &mut impl Write, record: &[u8], filter: &Filter, format: Format) -
     match (filter.admits(&heading), format.json) {
         (false, _) => Ok(()),
         (true, true) => writeln!(out, "{}", inert_json(&String::from_utf8_lossy(record))),
-        (true, false) => writeln!(
-            out,
-            "{:.3}  {:<16}  {}",
-            heading.time,
-            heading.event,
-            inert(&gist(&serde_json::from_slice(record)?), 600)
-        ),
+        (true, false) => {
+            let line = format!(
+                "{:.3}  {:<16}  {}",
+                heading.time,
+                heading.event,
+                gist(&serde_json::from_slice(record)?)
+            );
+            writeln!(out, "{}", inert(line.trim_end(), 650))
+        }
     }
 }
 
@@ -211,7 +217,7 @@ fn gist(record: &Value) -> String {
         "/cause",
     ];
     const LABELLED: &[(&str, &str)] = &[
-        ("by", "/approver"),
+        ("approver", "/approver"),
         ("comment", "/comment"),
         ("label", "/label"),
         ("request", "/item/request_id"),

@@ -121,6 +121,11 @@ impl Client {
         &self.url.origin
     }
 
+    /// A GET that needs no token.
+    pub async fn ask_openly(&self, path: &str) -> Sent<http::Response<Bytes>> {
+        self.exchange(Method::GET, path, HeaderValue::from_static(""), Bytes::new()).await
+    }
+
     pub async fn exchange(
         &self,
         method: Method,

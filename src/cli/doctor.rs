@@ -13,14 +13,15 @@ use http::header::HOST;
 use ifmatch_vault::Contents;
 use serde::Serialize;
 use serde_json::json;
+use tokio::time::timeout;
 
 use super::external::External;
 use super::output::{Format, GREEN, RED, YELLOW, say_json};
 use super::policy::{apply, files};
-use super::{Exit, Failure, Home, Result, approver_side, block_on};
+use super::{Exit, Failure, Home, Result, approver_side, block_on, prompt};
 use crate::base::Limits;
 use crate::base::text::inert;
-use crate::policy::{Origin, Report, Scheme, Service, Url};
+use crate::policy::{Origin, Report, Scheme, Service};
 use crate::upstream::{Connection, Dialer, Exchange, Network, allowed_secret};
 
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -63,7 +64,7 @@ pub fn run(home: &Home, format: Format) -> Result {
 }
 
 fn permissions(home: &Home) -> Vec<Finding> {
-    let passphrase = std::env::var_os("IFMATCH_PASSPHRASE_FILE").map(PathBuf::from);
+    let passphrase = std::env::var_os(prompt::PASSPHRASE_FILE).map(PathBuf::from);
     let mut findings = Vec::new();
     let mut check = |path: &Path, private: &str, state: State| {
         let Ok(metadata) = path.metadata() else { return };
@@ -119,7 +120,7 @@ fn unapplied(home: &Home, contents: &Contents) -> Finding {
     let differing: BTreeSet<_> =
         names.filter(|name| written.get(*name) != contents.policies.get(*name)).cloned().collect();
     match (differing.is_empty(), written.len()) {
-        (true, 0) => State::Warning.of("policies", "there are none; `ifmatch policy list` shows the packs"),
+        (true, 0) => State::Warning.of("policies", "there are none; `ifmatch policy packs` shows the packs"),
         (true, count) => State::Ok.of("policies", format!("{count} applied, with no edit since")),
         (false, _) => {
             let names = Vec::from_iter(differing).join(", ");
@@ -140,7 +141,7 @@ async fn service(service: &Service, contents: &Contents) -> Vec<Finding> {
         Err(problem) => State::Problem.of(name, problem),
     }];
     for origin in service.origins() {
-        findings.push(match probe(origin, "/", service.source.policy.ca_pem.as_deref()).await {
+        findings.push(match probe(origin, service.source.policy.ca_pem.as_deref()).await {
             Ok(_) if origin.is_tls() => State::Ok.of(name, format!("{origin} answers, and its certificate is trusted")),
             Ok(_) if origin.is_loopback() => State::Ok.of(name, format!("{origin} answers")),
             Ok(_) => State::Warning.of(name, format!("{origin} answers without TLS, so the credential travels in the clear")),
@@ -156,29 +157,25 @@ async fn service(service: &Service, contents: &Contents) -> Vec<Finding> {
 }
 
 async fn server() -> Finding {
-    let address = std::env::var("IFMATCH_OPERATOR_URL").ok().filter(|url| !url.is_empty());
-    let url: Url = match address.as_deref().unwrap_or(approver_side::DEFAULT_URL).parse() {
-        Ok(url) => url,
-        Err(cause) => return State::Problem.of("server", format!("IFMATCH_OPERATOR_URL: {cause}")),
+    let client = match approver_side::client() {
+        Ok(client) => client,
+        Err(failure) => return State::Problem.of("server", failure.message),
     };
-    let read = |path: std::ffi::OsString| files::read_text(path.as_ref(), &Limits::default());
-    let ca_pem = match std::env::var_os("IFMATCH_CA_FILE").map(read).transpose() {
-        Ok(ca_pem) => ca_pem,
-        Err(cause) => return State::Problem.of("server", format!("IFMATCH_CA_FILE: {cause}")),
-    };
-    let (origin, path) = (&url.origin, format!("{}/readyz", url.path_and_query.trim_end_matches('/')));
-    match probe(origin, &path, ca_pem.as_deref()).await {
-        Ok(StatusCode::OK) => State::Ok.of("server", format!("ready at {origin}")),
-        Ok(status) => State::Problem.of("server", format!("{origin} is not ready ({status}); see its log")),
-        Err(Failure { message, .. }) => State::Warning
-            .of("server", format!("{origin}: {message}; run `ifmatch serve`, or set IFMATCH_OPERATOR_URL")),
+    let url = client.url();
+    match timeout(PATIENCE, client.ask_openly("/readyz")).await {
+        Ok(Ok(answer)) if answer.status().is_success() => State::Ok.of("server", format!("ready at {url}")),
+        Ok(Ok(answer)) => {
+            State::Problem.of("server", format!("{url} is not ready ({}); see its log", answer.status()))
+        }
+        Ok(Err(silence)) => State::Warning.of("server", format!("{silence}, or set IFMATCH_OPERATOR_URL")),
+        Err(_) => State::Warning.of("server", format!("{url} did not answer in time; see its log")),
     }
 }
 
 /// Any answer at all shows that the way there is open.
-async fn probe(origin: &Origin, path: &str, ca_pem: Option<&str>) -> Result<StatusCode> {
+async fn probe(origin: &Origin, ca_pem: Option<&str>) -> Result<StatusCode> {
     let request =
-        http::Request::head(format!("{origin}{path}")).header(HOST, origin.authority()).body(Bytes::new())?;
+        http::Request::head(format!("{origin}/")).header(HOST, origin.authority()).body(Bytes::new())?;
     let exchange = Exchange { request, connection: Connection::Fresh, timeout: PATIENCE, max_bytes: 1 << 16 };
     Ok(Network::from_env().transport(ca_pem, None)?.exchange(exchange).await?.status())
 }

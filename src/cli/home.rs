@@ -52,7 +52,11 @@ impl Home {
 
     /// Asks for the passphrase only once the vault is known to be there and whole.
     pub fn unlock(&self) -> Result<Vault> {
-        Ok(LockedVault::open(&self.vault())?.unlock(&prompt::passphrase()?)?)
+        Ok(self.locked()?.unlock(&prompt::passphrase()?)?)
+    }
+
+    pub fn locked(&self) -> Result<LockedVault> {
+        Ok(LockedVault::open(&self.vault())?)
     }
 
     /// This home's name among replicas, made on first use. It goes with the audit chain.

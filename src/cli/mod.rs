@@ -11,6 +11,7 @@ mod card;
 mod client;
 mod demo;
 mod doctor;
+mod entries;
 mod external;
 mod home;
 mod manual;
@@ -18,6 +19,8 @@ mod operations;
 mod policy;
 mod prompt;
 mod serve;
+#[cfg(test)]
+mod tests;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -32,7 +35,7 @@ use output::{Exit, Failure, Result};
 #[command(name = "ifmatch", version, max_term_width = 100)]
 struct Cli {
     /// The folder with the vault, ledger, policies and audit log [default: the platform's data directory]
-    #[arg(long, global = true, env = "IFMATCH_HOME", value_name = "DIR")]
+    #[arg(long, global = true, env = "IFMATCH_HOME", value_name = "DIR", help_heading = "For every command")]
     home: Option<PathBuf>,
     #[command(subcommand)]
     command: Command,
@@ -79,6 +82,14 @@ pub fn main() -> ExitCode {
         Command::Manual(command) => command.run(),
     });
     outcome.unwrap_or_else(Failure::report).into()
+}
+
+/// Keeps this user's other processes, our own children among them, from reading the secrets in our
+/// memory and environment.
+fn keep_private() -> Result<()> {
+    #[cfg(target_os = "linux")]
+    rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
+    Ok(())
 }
 
 /// Runs a command's async part on this thread.

@@ -14,6 +14,7 @@ use crate::policy::{Action, Kind};
 #[derive(clap::Args)]
 pub struct Args {
     /// Policy files or folders, which need no passphrase [default: the applied policies]
+    #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
     #[command(flatten)]
     format: Format,
@@ -66,7 +67,7 @@ impl<'a> Item<'a> {
                 Kind::Change(change) if change.is_bulk() => "bulk change",
                 Kind::Change(_) => "change",
             },
-            approval: action.approval.fixed().map_or("conditional", |mode| mode.word()),
+            approval: action.approval.fixed().map_or("varies", |mode| mode.word()),
             guard: change.map(|change| if change.guard.enforced { "conditional" } else { "reread" }),
             reversible: change.map(|change| change.reversible),
         }

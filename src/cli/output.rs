@@ -6,6 +6,9 @@ use std::process::ExitCode;
 
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::base::text::{inert, inert_json};
 
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
@@ -65,8 +68,10 @@ impl Failure {
 
     pub fn report(self) -> Exit {
         // A policy's problems come already headed.
-        let message = self.message.trim_end();
-        tell!("{RED}error:{RED:#} {}", message.strip_prefix("error: ").unwrap_or(message));
+        let message = self.message.strip_prefix("error: ").unwrap_or(&self.message).trim_end();
+        // It may quote a file's name, which an agent could have chosen.
+        let lines: Vec<_> = message.lines().map(|line| inert(line, usize::MAX)).collect();
+        tell!("{RED}error:{RED:#} {}", lines.join("\n"));
         self.exit
     }
 }
@@ -99,7 +104,24 @@ pub struct Format {
 /// One line of JSON that is also safe to show: what could act on a terminal is written as an escape.
 pub fn say_json(value: &impl Serialize) -> Result {
     let json = serde_json::to_string(value)?;
-    writeln!(std::io::stdout(), "{}", crate::base::text::inert_json(&json))?;
+    writeln!(std::io::stdout(), "{}", inert_json(&json))?;
+    Ok(Exit::Done)
+}
+
+/// Objects as `{items}`, or a table of those of their fields that `columns` names.
+pub fn say_items<const N: usize>(
+    format: Format,
+    columns: [&str; N],
+    items: impl Iterator<Item = Value>,
+) -> Result {
+    if format.json {
+        return say_json(&json!({ "items": items.collect::<Vec<_>>() }));
+    }
+    let cell = |value: &Value| {
+        let parts = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+        inert(&parts.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(", "), usize::MAX)
+    };
+    say_table(columns, items.map(|item| columns.map(|column| cell(&item[column]))));
     Ok(Exit::Done)
 }
 

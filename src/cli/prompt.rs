@@ -43,16 +43,27 @@ pub fn secret(question: &str) -> Result<SecretText> {
     }
 }
 
+/// The same, where giving nothing leaves it for later.
+pub fn secret_if_any(question: &str) -> Result<Option<SecretText>> {
+    let secret = if io::stdin().is_terminal() {
+        unseen(question, "pipe it to standard input")?
+    } else {
+        // Said first, because a pipe that nobody closes would look like a hang.
+        tell!("Reading it from standard input.");
+        read_saved(io::stdin(), "standard input")?
+    };
+    Ok(Some(secret).filter(|secret| !is_blank(secret)))
+}
+
 pub fn secret_file(path: &Path) -> Result<SecretText> {
     read_secret(File::open(path).map_err(Failure::at(path))?, &path.display().to_string())
 }
 
 /// `instead` says what to do where there is no terminal.
 pub fn hidden(question: &str, instead: &str) -> Result<SecretText> {
-    match rpassword::prompt_password(question).map(SecretText::from) {
-        Ok(text) if text.expose_secret().is_empty() => Err(Failure::new("nothing was typed; try again")),
-        Ok(text) => Ok(text),
-        Err(_) => Err(Failure::new(format!("there is no terminal to ask on; {instead}"))),
+    match unseen(question, instead)? {
+        text if text.expose_secret().is_empty() => Err(Failure::new("nothing was typed; try again")),
+        text => Ok(text),
     }
 }
 
@@ -76,6 +87,15 @@ pub fn agrees(question: &str) -> Result<bool> {
 }
 
 pub fn read_secret(source: impl Read, name: &str) -> Result<SecretText> {
+    match read_saved(source, name)? {
+        secret if is_blank(&secret) => {
+            Err(Failure::new(format!("{name} is empty; put the secret or passphrase in it")))
+        }
+        secret => Ok(secret),
+    }
+}
+
+fn read_saved(source: impl Read, name: &str) -> Result<SecretText> {
     let text = io::read_to_string(source.take(LONGEST_SECRET + 1))
         .map_err(|error| Failure::new(format!("cannot read {name} as UTF-8 text: {error}")))?;
     if text.len() as u64 > LONGEST_SECRET {
@@ -84,10 +104,14 @@ pub fn read_secret(source: impl Read, name: &str) -> Result<SecretText> {
             LONGEST_SECRET >> 10
         )));
     }
-    match SecretText::from_saved(text) {
-        secret if secret.expose_secret().trim().is_empty() => {
-            Err(Failure::new(format!("{name} is empty; put the secret or passphrase in it")))
-        }
-        secret => Ok(secret),
-    }
+    Ok(SecretText::from_saved(text))
+}
+
+fn unseen(question: &str, instead: &str) -> Result<SecretText> {
+    let typed = rpassword::prompt_password(question).map(SecretText::from);
+    typed.map_err(|_| Failure::new(format!("there is no terminal to ask on; {instead}")))
+}
+
+fn is_blank(secret: &SecretText) -> bool {
+    secret.expose_secret().trim().is_empty()
 }

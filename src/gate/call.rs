@@ -155,7 +155,7 @@ impl Gate {
         if caller.session.status == SessionStatus::Pending {
             return Err(Refusal::new(
                 Code::SessionPending,
-                format!("a person has not yet authorised the session {}", caller.session.id),
+                format!("a person has not yet approved the session {}", caller.session.id),
             ));
         }
         let offer = caller.agent.offers.get(operation).ok_or_else(|| {

@@ -110,7 +110,7 @@ impl Gate {
     pub fn operations(&self, caller: &Caller) -> Reply {
         let describe = |offer: &Offer| {
             let action = &offer.action;
-            let approval = action.approval.fixed().map_or("conditional", |mode| mode.word());
+            let approval = action.approval.fixed().map_or("varies", |mode| mode.word());
             let (changes, reversible) =
                 (action.change().is_some(), action.change().is_none_or(|change| change.reversible));
             json!({

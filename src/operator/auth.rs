@@ -29,7 +29,7 @@ const FREE_FAILURES: u32 = 10;
 const FAILURES_FORGOTTEN: Duration = Duration::from_secs(60);
 const FAILURE_DELAY: Duration = Duration::from_secs(1);
 
-pub(super) const NOT_A_TOKEN: &str =
+pub const NOT_A_TOKEN: &str =
     "this is not an approver's token; use the one that `ifmatch approver add` printed";
 
 impl FromRequestParts<Arc<Operator>> for Approver {

@@ -19,6 +19,8 @@ use axum::Router;
 use axum::middleware::from_fn_with_state;
 use ifmatch_vault::Vault;
 
+pub use auth::NOT_A_TOKEN;
+
 use crate::gate::Gate;
 
 /// The far end of a TCP connection. The operator listener puts it in each request's extensions.

@@ -1,4 +1,4 @@
-//! Who may approve, and the stop switch, through the commands with no terminal.
+//! Who may approve, and pausing, through the commands with no terminal.
 
 use serde_json::{Value, json};
 

@@ -40,7 +40,8 @@ impl Slack {
         });
         let [app, bot] =
             [("app", APP_TOKEN), ("bot", BOT_TOKEN)].map(|(name, token)| world.file(name, token));
-        let settings = ["notify", "slack", "--channel", "C1", "--user", "U1=oncall", "--origin", &api.origin];
+        let settings =
+            ["notifier", "set", "slack", "--channel", "C1", "--user", "U1=oncall", "--origin", &api.origin];
         world.ok(&[&settings[..], &["--app-token-file", &app, "--bot-token-file", &bot]].concat());
         Self { socket: accept(&sockets), api, sockets }
     }
@@ -124,7 +125,7 @@ fn a_mapped_member_decides_and_the_message_shows_the_outcome() {
     slack.called("chat.update", &["Denied by oncall"]);
     world.confirm(&card).is("denied").says("not that one");
 
-    let shown = format!("{}{:?}{}", world.log(), world.audit(), world.ok(&["notify", "list"]));
+    let shown = format!("{}{:?}{}", world.log(), world.audit(), world.ok(&["notifier", "list"]));
     assert!(
         shown.contains("U1=oncall")
             && ![APP_TOKEN, BOT_TOKEN, "ticket"].iter().any(|secret| shown.contains(secret))

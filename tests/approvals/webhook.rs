@@ -15,7 +15,7 @@ use crate::support::yard::{World, server};
 fn events_are_signed_and_retried_under_one_id() {
     let (world, receiver) = (World::start(), Mock::start(|_| Reply::empty(204)));
     receiver.on("POST", "", 1, |_| Reply::empty(503));
-    let add = |url: &str| world.run(&["notify", "webhook", "pager"], url);
+    let add = |url: &str| world.run(&["notifier", "set", "webhook", "pager"], url);
     add("http://hooks.example/x").exits(2).says("use https");
     let secret = add(&format!("{}/hook/path-secret\r\n", receiver.origin)).exits(0).stdout;
     let key =
@@ -44,10 +44,10 @@ fn events_are_signed_and_retried_under_one_id() {
         assert!(body.contains(card.str("approval_url")) && !body.contains(card.str("confirm")));
     }
 
-    let shown = format!("{}{:?}{}", world.log(), world.audit(), world.ok(&["notify", "list"]));
+    let shown = format!("{}{:?}{}", world.log(), world.audit(), world.ok(&["notifier", "list"]));
     assert!(shown.contains("503") && !shown.contains("path-secret") && !shown.contains(secret.trim()));
-    world.ok(&["notify", "remove", "pager"]);
-    assert_eq!(world.ok(&["notify", "list", "--json"]), r#"{"items":[]}"#);
+    world.ok(&["notifier", "remove", "pager"]);
+    assert_eq!(world.ok(&["notifier", "list", "--json"]), r#"{"items":[]}"#);
 }
 
 #[test]
@@ -55,7 +55,7 @@ fn a_notifier_that_hangs_delays_nothing_and_approves_nothing() {
     let (world, stuck) = (World::start(), Arc::new(Mutex::new(())));
     let (_held, blocking) = (stuck.lock().unwrap(), stuck.clone());
     let receiver = Mock::start(move |_| blocking.lock().map_or(Reply::HANG_UP, |_| Reply::empty(200)));
-    world.run(&["notify", "webhook", "pager"], &receiver.origin).exits(0);
+    world.run(&["notifier", "set", "webhook", "pager"], &receiver.origin).exits(0);
     let card = world.propose("s1");
     eventually("a delivery is under way", || receiver.requests().pop());
     world.carry_out(DELETE, server("s2")).is("succeeded");

@@ -171,7 +171,7 @@ test("an unknown outcome is settled beside its evidence", async () => {
   assert.equal((await world.agent(`/v1/actions/${card.id}`)).status, "failed");
 });
 
-test("sessions are authorised and ended, and changes paused and resumed", async () => {
+test("sessions are approved and ended, and changes paused and resumed", async () => {
   const session = await world.agent("/v1/sessions", { label: "nightly clean-up" }, world.tokens.asker);
   const state = async () => (await world.agent("/v1/sessions/current", undefined, session.token)).status;
   const card = await world.propose("delete_environment", { id: world.add("demo-eu") });
@@ -263,7 +263,7 @@ test("the standard's own library accepts the webhook", async () => {
     delivery = [body, request.headers];
     response.end();
   });
-  const secret = world.run("notify webhook receiver", url);
+  const secret = world.run("notifier set webhook receiver", url);
   assert.equal(new Webhook(secret).verify(...(await eventually("a delivery", () => delivery))).type, "card.waiting");
 });
 

@@ -1,4 +1,4 @@
-//! The commands with which an operator drafts, explains, drills and checks a policy.
+//! The commands with which an operator sets up a home and writes a policy, and the manual.
 
 #![allow(clippy::unwrap_used)]
 
@@ -10,6 +10,8 @@ mod drill;
 mod explain;
 mod home;
 mod import;
+mod manual;
+mod setup;
 
 use serde_json::Value;
 use support::proxy::Ran;

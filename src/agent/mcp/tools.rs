@@ -58,7 +58,7 @@ impl Operation {
         });
         let steps = match self.approval.as_str() {
             "none" => "",
-            "conditional" => " The first call may do nothing but return a summary to confirm.",
+            "varies" => " The first call may do nothing but return a summary to confirm.",
             _ => " The first call does nothing but return a summary to confirm.",
         };
         let hints = ToolAnnotations::new()

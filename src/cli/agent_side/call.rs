@@ -172,7 +172,7 @@ impl Calling<'_> {
     }
 
     async fn await_session(&self) -> Result<()> {
-        let state = self.session.authorised(|| self.wait()).await?;
+        let state = self.session.approved(|| self.wait()).await?;
         if self.session.own { state.accepted().map(drop) } else { Ok(()) }
     }
 
@@ -216,7 +216,8 @@ fn report(answer: &Answer, format: Format, own_session: bool) -> Result {
     if open && !own_session {
         show_card(answer);
     }
-    tell!("{style}{}{style:#} {}{}", answer.text("/status"), answer.text("/id"), answer.text("/error/code"));
+    let detail = format!(" {}{}", answer.text("/id"), answer.text("/error/code"));
+    tell!("{style}{}{style:#}{}", answer.text("/status"), detail.trim_end());
     let previous = answer.json.get("previous").map(|_| {
         format!(
             "The code's own action, {}, is {}.",

@@ -12,19 +12,20 @@ use serde_json::json;
 
 use super::{session, shell_line};
 use crate::cli::output::{Format, say_json};
-use crate::cli::{Exit, Failure, Home, Result, admin, prompt};
+use crate::cli::{Exit, Failure, Home, Result, entries, prompt};
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// For another client, name any of these and add --json
     client: McpClient,
     /// The agent's name [default: the client's]
-    #[arg(long, value_parser = admin::name)]
+    #[arg(long, value_parser = entries::name)]
     name: Option<String>,
     /// Operations that it may call, such as 'github.*'
-    #[arg(long, value_name = "GLOB", default_value = "*", value_parser = admin::glob)]
+    #[arg(long, value_name = "GLOB", default_value = "*", value_parser = entries::glob)]
     allow: Vec<String>,
-    /// Whether a person also authorises each start of the client
-    #[arg(long, default_value = "auto", value_parser = admin::session_mode())]
+    /// Whether a person also approves each start of the client
+    #[arg(long, value_name = "MODE", default_value = "auto", value_parser = entries::session_mode())]
     sessions: SessionMode,
     #[command(flatten)]
     format: Format,
@@ -71,7 +72,8 @@ impl Args {
                 ("Run this", shell_line(["code", "--add-mcp", &server.to_string()]))
             }
         };
-        tell!("The agent `{name}` may call {}. {step}, then start `ifmatch serve`:\n", self.allow.join(", "));
+        let allowed = if self.allow == ["*"] { "every operation".into() } else { self.allow.join(", ") };
+        tell!("The agent `{name}` may call {allowed}. {step}, then start `ifmatch serve`:\n");
         say!("{setting}");
         Ok(Exit::Done)
     }
@@ -89,7 +91,7 @@ impl Args {
         }
         DirBuilder::new().recursive(true).mode(0o700).create(&folder).map_err(Failure::at(&folder))?;
         let mut file = tempfile::NamedTempFile::new_in(&folder).map_err(Failure::at(&folder))?;
-        let token = admin::add_agent(&vault, name, self.allow.clone(), self.sessions)?;
+        let token = entries::add_agent(&vault, name, self.allow.clone(), self.sessions)?;
         writeln!(file, "{}", token.expose_secret()).map_err(Failure::at(&path))?;
         file.persist(&path)?;
         Ok(path)

@@ -11,7 +11,7 @@ use tokio::sync::OnceCell;
 use super::session::{self, Session};
 use crate::agent::mcp::{Backend, Question, rejection, serve_stdio};
 use crate::cli::client::{Client, Unanswered};
-use crate::cli::{Exit, Result};
+use crate::cli::{Exit, Result, keep_private};
 use crate::gate::{Code, Refusal};
 
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'_').remove(b'-');
@@ -25,7 +25,7 @@ struct Remote {
 }
 
 pub async fn run() -> Result {
-    session::keep_private()?;
+    keep_private()?;
     let client = session::client()?;
     let handed = Session::handed(&client);
     if handed.is_none() {

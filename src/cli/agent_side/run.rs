@@ -14,7 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::session::{self, Session};
 use super::{isolate, shell_line};
 use crate::base::text::inert;
-use crate::cli::{Exit, Failure, Home, Result, prompt};
+use crate::cli::{Exit, Failure, Home, Result, keep_private, prompt};
 
 const PASSED_ON: [Signal; 6] =
     [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::USR1, Signal::USR2];
@@ -33,7 +33,7 @@ pub struct Signals(SelectAll<BoxStream<'static, Signal>>);
 
 impl Args {
     pub async fn run(self, home: &Home) -> Result {
-        session::keep_private()?;
+        keep_private()?;
         let client = session::client()?;
         let sandbox = self.isolation.plan(home, &client)?;
         let mut signals = Signals::catch()?;
@@ -41,7 +41,7 @@ impl Args {
         let session = Session::open(client.clone(), &session::agent_token()?, &label).await?;
         let outcome = async {
             tokio::select! {
-                authorised = session.authorised(|| crate::gate::LONGEST_WAIT) => authorised?.accepted()?,
+                approved = session.approved(|| crate::gate::LONGEST_WAIT) => approved?.accepted()?,
                 _ = signals.0.next() => return Err(Failure::new("interrupted before the command started")),
             };
             let mut command = match &sandbox {

@@ -51,14 +51,11 @@ impl Session {
     }
 
     /// Its state, once a person has decided on it or `wait` gives no more time.
-    pub async fn authorised(&self, wait: impl Fn() -> Duration) -> Result<Answer> {
+    pub async fn approved(&self, wait: impl Fn() -> Duration) -> Result<Answer> {
         let waiting = |state: &Answer| state.json["status"] == "pending" && !wait().is_zero();
         let mut state = self.get("/v1/sessions/current").await?;
         if waiting(&state) {
-            tell!(
-                "Waiting for an approver to authorise the session {}: `ifmatch review`.",
-                state.text("/id")
-            );
+            tell!("Waiting for a person to approve the session {}: `ifmatch review`.", state.text("/id"));
         }
         while waiting(&state) {
             state = self.get(&format!("/v1/sessions/current?wait={}", wait().as_secs_f32())).await?;
@@ -89,20 +86,13 @@ pub fn client() -> Result<Client> {
     Client::from_env(URL, DEFAULT_URL)
 }
 
-/// Keeps this user's other processes, our own child among them, from reading the tokens in our
-/// memory and environment.
-pub fn keep_private() -> Result<()> {
-    #[cfg(target_os = "linux")]
-    rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
-    Ok(())
-}
-
 pub fn agent_token() -> Result<SecretText> {
     match (variable(TOKEN), variable(TOKEN_FILE)) {
         (Some(token), _) => Ok(token.into()),
         (None, Some(path)) => prompt::secret_file(path.as_ref()),
         (None, None) => Err(Failure::usage(
-            "set IFMATCH_TOKEN or IFMATCH_TOKEN_FILE to the token that `ifmatch agent add` printed",
+            "set IFMATCH_TOKEN to the token that `ifmatch agent add` printed, or IFMATCH_TOKEN_FILE to a file \
+             that holds one, such as the home's agents/NAME.token from `ifmatch connect`",
         )),
     }
 }

@@ -11,9 +11,10 @@ use super::dialogue;
 use super::keyboard::Keyboard;
 use crate::base::Id;
 use crate::cli::output::BOLD;
-use crate::cli::{Failure, Result, admin};
+use crate::cli::{Failure, Result, entries};
 use crate::gate::{Approver, Detail, Gate, Verdict, Waiting};
-use crate::ledger::{Decision, Pauses, Status};
+use crate::ledger::{Decision, Status};
+use crate::operator::NOT_A_TOKEN;
 use crate::operator::card::Card;
 
 struct Local {
@@ -21,14 +22,23 @@ struct Local {
     approver: Option<Approver>,
 }
 
-/// Shows cards and takes decisions until the server stops. Without a terminal it does nothing.
+/// Shows cards and takes decisions until the server stops. Without a terminal it only warns if nobody can.
 pub async fn attend(gate: Arc<Gate>, vault: Arc<Vault>) {
-    let Some(keyboard) = Keyboard::open() else { return };
+    let Some(keyboard) = Keyboard::open() else {
+        if gate.contents().approvers.is_empty() {
+            tracing::warn!("nobody can approve anything yet; `ifmatch approver add NAME` adds an approver");
+        }
+        return;
+    };
     let mut desk = Local { gate: gate.clone(), approver: None };
     let attending = async {
         if gate.contents().approvers.is_empty() {
             desk.offer_to_add(&keyboard, &vault).await?;
         }
+        tell!(
+            "Cards appear here, and in the console at {} (sign in with an approver's token).",
+            gate.operator_url()
+        );
         dialogue::run(&mut desk, &keyboard, true).await
     };
     tokio::select! {
@@ -48,9 +58,9 @@ impl Local {
                 tell!("`ifmatch approver add NAME` adds one later.");
                 return Ok(());
             }
-            let added = admin::name(&name)
+            let added = entries::name(&name)
                 .map_err(Failure::new)
-                .and_then(|name| admin::add_approver(vault, &name, vec!["*".into()]));
+                .and_then(|name| entries::add_approver(vault, &name, vec!["*".into()]));
             match added {
                 Ok(token) => break (name, token),
                 Err(failure) => tell!("Not added: {}", failure.message),
@@ -79,9 +89,7 @@ impl Local {
     fn approver(&self) -> Result<Approver> {
         let current =
             self.approver.as_ref().and_then(|known| self.gate.approver_by_identity(&known.identity()));
-        current.ok_or_else(|| {
-            Failure::new("this is not an approver's token; use the one that `ifmatch approver add` printed")
-        })
+        current.ok_or_else(|| Failure::new(NOT_A_TOKEN))
     }
 }
 
@@ -111,12 +119,7 @@ impl Desk for Local {
         Ok(self.gate.settle(&self.approver()?, id, outcome, comment).await.map(drop)?)
     }
 
-    async fn set_paused(
-        &self,
-        paused: bool,
-        agent: Option<String>,
-        comment: Option<String>,
-    ) -> Result<Pauses> {
-        Ok(self.gate.set_paused(&self.approver()?, paused, agent, comment).await?)
+    async fn pause_all(&self) -> Result<()> {
+        Ok(self.gate.set_paused(&self.approver()?, true, None, None).await.map(drop)?)
     }
 }

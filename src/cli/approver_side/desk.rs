@@ -1,7 +1,7 @@
-//! Where a terminal's decisions go: to a server over HTTP, or to the gate in this process.
+//! Where a terminal's decisions go: to a server over HTTP, or to the gate in this process (see `attend`).
 
 use bytes::Bytes;
-use http::{HeaderValue, Method};
+use http::Method;
 use ifmatch_vault::{Approver, SecretText};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -24,12 +24,7 @@ pub trait Desk {
     async fn detail(&self, id: &Id) -> Result<Detail>;
     async fn decide(&self, card: &Card, decision: Decision, comment: Option<String>) -> Result<()>;
     async fn settle(&self, id: &Id, outcome: Status, comment: Option<String>) -> Result<()>;
-    async fn set_paused(
-        &self,
-        paused: bool,
-        agent: Option<String>,
-        comment: Option<String>,
-    ) -> Result<Pauses>;
+    async fn pause_all(&self) -> Result<()>;
 }
 
 pub struct Remote {
@@ -56,7 +51,13 @@ impl Desk for Remote {
         self.post(&format!("/v1/actions/{}/settle", segment(id.as_str())?), &body).await.map(drop)
     }
 
-    async fn set_paused(
+    async fn pause_all(&self) -> Result<()> {
+        self.set_paused(true, None, None).await.map(drop)
+    }
+}
+
+impl Remote {
+    pub async fn set_paused(
         &self,
         paused: bool,
         agent: Option<String>,
@@ -65,9 +66,7 @@ impl Desk for Remote {
         let body = json!({ "paused": paused, "agent": agent, "comment": comment });
         Ok(serde_json::from_value(self.post("/v1/pause", &body).await?)?)
     }
-}
 
-impl Remote {
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
         Ok(serde_json::from_value(self.send(Method::GET, path, None).await?.accepted()?)?)
     }
@@ -83,8 +82,7 @@ impl Remote {
             return client.send(method, path, &self.token, body).await;
         }
         let key = Approver::signing_key(self.token.expose_secret().trim());
-        let offer = client.exchange(Method::GET, "/v1/challenge", HeaderValue::from_static(""), Bytes::new());
-        let challenge = client.read(&offer.await?)?.text("/challenge");
+        let challenge = client.read(&client.ask_openly("/v1/challenge").await?)?.text("/challenge");
         let body = Bytes::from(body.map(to_json).unwrap_or_default());
         let signature =
             Signature::new(&key, challenge, &Message { method: &method, path_and_query: path, body: &body });

@@ -138,7 +138,9 @@ async fn act(desk: &mut impl Desk, keyboard: &Keyboard, card: &Card, choice: Cho
                 return Ok(false);
             }
             desk.decide(card, Decision::Approve, None).await?;
-            tell!("{GREEN}Approved{GREEN:#} {id}.");
+            let next =
+                if card.kind == "action" { " Nothing is done until the agent confirms it." } else { "" };
+            tell!("{GREEN}Approved{GREEN:#} {id}.{next}");
         }
         Choice::Deny(comment) => {
             let comment = match comment {
@@ -158,7 +160,7 @@ async fn act(desk: &mut impl Desk, keyboard: &Keyboard, card: &Card, choice: Cho
             return Ok(false);
         }
         Choice::Pause => {
-            desk.set_paused(true, None, None).await?;
+            desk.pause_all().await?;
             tell!("{YELLOW}All changes are paused.{YELLOW:#} `ifmatch resume` lets them go on.");
             return Ok(false);
         }

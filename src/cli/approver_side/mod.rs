@@ -1,11 +1,11 @@
 //! Commands that an approver runs. They ask for an approver's token, never for the passphrase.
-//! `passkey` and `notify`, which set up how people approve, are the exceptions.
+//! `passkey` and `notifier`, which set up how people approve, are the exceptions.
 
 mod attend;
 mod desk;
 mod dialogue;
 mod keyboard;
-mod notify;
+mod notifier;
 mod passkey;
 
 use std::collections::HashSet;
@@ -27,8 +27,6 @@ use crate::base::text::inert;
 use crate::ledger::{Decision, Pauses, Status};
 use crate::operator::card::{Card, Stage};
 use crate::operator::view::full_list;
-
-pub(super) const DEFAULT_URL: &str = "http://127.0.0.1:7412";
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -61,9 +59,9 @@ pub enum Command {
     /// Add, list and remove approvers' passkeys
     #[command(subcommand)]
     Passkey(passkey::Command),
-    /// Announce cards in Slack or to a webhook
+    /// Set, list and remove where cards are announced: Slack and webhooks
     #[command(subcommand)]
-    Notify(notify::Command),
+    Notifier(notifier::Command),
 }
 
 #[derive(Args)]
@@ -108,9 +106,13 @@ impl Command {
             Self::Pause(switch) => block_on(switch.set(true)),
             Self::Resume(switch) => block_on(switch.set(false)),
             Self::Passkey(command) => command.run(&home.unlock()?),
-            Self::Notify(command) => command.run(&home.unlock()?),
+            Self::Notifier(command) => command.run(&home.unlock()?),
         }
     }
+}
+
+pub fn client() -> Result<Client> {
+    Client::from_env("IFMATCH_OPERATOR_URL", "http://127.0.0.1:7412")
 }
 
 async fn review(mut desk: Remote, watch: bool, format: Format) -> Result {
@@ -146,7 +148,7 @@ async fn review(mut desk: Remote, watch: bool, format: Format) -> Result {
 
 impl Login {
     fn connect(&self) -> Result<Remote> {
-        let client = Client::from_env("IFMATCH_OPERATOR_URL", DEFAULT_URL)?;
+        let client = client()?;
         let token = self.token_file.as_deref().map_or_else(
             || prompt::hidden("Approver token: ", "name a file with --token-file"),
             prompt::secret_file,

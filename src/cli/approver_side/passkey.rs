@@ -8,8 +8,8 @@ use serde_json::json;
 
 use crate::base::Clock;
 use crate::base::text::suggest;
-use crate::cli::output::{Format, say_json, say_table};
-use crate::cli::{Exit, Failure, Result, admin};
+use crate::cli::output::{Format, say_items};
+use crate::cli::{Exit, Failure, Result, entries};
 
 const INVITATION_LIFE: Duration = Duration::from_secs(60 * 60);
 
@@ -17,9 +17,10 @@ const INVITATION_LIFE: Duration = Duration::from_secs(60 * 60);
 pub enum Command {
     /// Print a code with which an approver can add one passkey in the console
     Add {
+        /// Whose it will be
         approver: String,
         /// What to call it, such as laptop
-        #[arg(value_parser = admin::name)]
+        #[arg(value_parser = entries::name)]
         name: String,
     },
     /// List passkeys
@@ -78,14 +79,10 @@ fn invite(vault: &Vault, approver: &str, name: String) -> Result {
 }
 
 fn list(contents: &Contents, format: Format) -> Result {
-    let rows = contents.approvers.iter().flat_map(|(approver, owner)| {
-        owner.passkeys.iter().map(|(name, passkey)| [approver.clone(), name.clone(), passkey.rp_id.clone()])
+    let items = contents.approvers.iter().flat_map(|(approver, owner)| {
+        let passkeys = owner.passkeys.iter();
+        passkeys
+            .map(move |(name, passkey)| json!({ "approver": approver, "name": name, "host": passkey.rp_id }))
     });
-    if format.json {
-        let items =
-            rows.map(|[approver, name, host]| json!({ "approver": approver, "name": name, "host": host }));
-        return say_json(&json!({ "items": items.collect::<Vec<_>>() }));
-    }
-    say_table(["approver", "name", "host"], rows);
-    Ok(Exit::Done)
+    say_items(format, ["approver", "name", "host"], items)
 }

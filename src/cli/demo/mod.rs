@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::client::Client;
 use super::output::BOLD;
 use super::serve::{Address, Listener, Server, Settings};
-use super::{Exit, Failure, Home, Result, admin, block_on, prompt};
+use super::{Exit, Failure, Home, Result, block_on, entries, prompt};
 use crate::audit;
 use cloud::Cloud;
 use story::Story;
@@ -27,14 +27,14 @@ pub fn run() -> Result {
         let policy = include_str!("cloud.yaml").replace("http://127.0.0.1:0", &provider.url);
 
         let vault = Arc::new(home.create(&hex::encode(ifmatch_vault::random_bytes::<16>()).into())?);
-        admin::set_secret(
+        entries::set_secret(
             &vault,
             "cloud",
             cloud::KEY.to_owned().into(),
             &[provider.url.parse().map_err(Failure::new)?],
         )?;
-        let agent = admin::add_agent(&vault, "tidy-bot", vec!["cloud.*".into()], SessionMode::Auto)?;
-        let approver = admin::add_approver(&vault, "you", vec!["*".into()])?;
+        let agent = entries::add_agent(&vault, "tidy-bot", vec!["cloud.*".into()], SessionMode::Auto)?;
+        let approver = entries::add_approver(&vault, "you", vec!["*".into()])?;
         vault.update(|contents| {
             Ok::<_, Failure>(
                 contents.policies.insert("cloud.yaml".into(), StoredPolicy { text: policy, ca_pem: None }),
@@ -69,7 +69,7 @@ pub fn run() -> Result {
             verified.records,
             verified.head.to_string()
         );
-        say!("\nTo guard a real API: ifmatch init, then ifmatch policy list.");
+        say!("\nTo guard a real API: `ifmatch init`, which says what comes next.");
         Ok(Exit::Done)
     })
 }

@@ -211,6 +211,9 @@ async fn record(
     sample.args = serde_json::from_value(mask(args.into()))?;
     sample.now = Some(Clock::system().now());
     samples.save(&path)?;
-    tell!("\nRecorded in {}. It holds the provider's data, so read it before you share it.", path.display());
+    tell!(
+        "\nRecorded in {}. It holds the provider's data, so read it before you share it.",
+        inert(&path.to_string_lossy(), 1_000)
+    );
     Ok(())
 }

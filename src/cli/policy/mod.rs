@@ -17,16 +17,21 @@ use serde_json::json;
 use super::output::{Format, say_json};
 use super::{Exit, Home, Result};
 use crate::base::Limits;
+use crate::base::text::inert;
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Show the packs: policies for real providers, built in
-    List(Format),
+    /// List the packs: policies for real providers, built in
+    Packs(Format),
     /// Write a pack into the home's policies, and put that file into effect
+    ///
+    /// On a terminal it asks for the settings that are left out. Unless the vault has the pack's
+    /// secret, it takes that from a prompt or standard input.
     Add(packs::Add),
     /// Check policies, without the vault
     Check {
         /// Files or folders [default: the home's policies]
+        #[arg(value_name = "PATH")]
         paths: Vec<PathBuf>,
         #[command(flatten)]
         format: Format,
@@ -46,7 +51,7 @@ pub enum Command {
 impl Command {
     pub fn run(self, home: &Home) -> Result {
         match self {
-            Self::List(format) => packs::list(format),
+            Self::Packs(format) => packs::list(format),
             Self::Add(add) => add.run(home),
             Self::Check { paths, format } => {
                 check(if paths.is_empty() { vec![home.policies()] } else { paths }, format)
@@ -72,10 +77,10 @@ fn check(paths: Vec<PathBuf>, format: Format) -> Result {
         problems.0.iter().for_each(|problem| tell!("{problem}\n"));
         match &loaded {
             Ok(catalog) if catalog.services.is_empty() => {
-                tell!("There is no .yaml or .yml file to check; `ifmatch policy list` shows the packs.")
+                tell!("There is no .yaml or .yml file to check; `ifmatch policy packs` shows the packs.")
             }
             Ok(catalog) => catalog.services.iter().for_each(|service| {
-                say!("{}: ok, {} operations", service.source.file, service.actions.len())
+                say!("{}: ok, {} operations", inert(&service.source.file, 1_000), service.actions.len())
             }),
             Err(_) => {}
         }

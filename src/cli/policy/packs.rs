@@ -15,7 +15,7 @@ use super::{apply, files};
 use crate::base::Limits;
 use crate::base::text::{inert, suggest};
 use crate::cli::output::{Format, say_json, say_table};
-use crate::cli::{Exit, Failure, Home, Result, admin, prompt};
+use crate::cli::{Exit, Failure, Home, Result, entries, prompt};
 use crate::policy::{Service, Source, grammar};
 use crate::upstream::allowed_secret;
 use index::{PACKS, Pack};
@@ -26,9 +26,10 @@ const SCHEMA_FILE: &str = "policy.schema.json";
 
 #[derive(clap::Args)]
 pub struct Add {
+    /// The provider to guard
     #[arg(value_parser = pack())]
     pack: &'static Pack,
-    /// A setting; separate a list's items with commas. `policy list` shows each pack's
+    /// A setting; separate a list's items with commas. `ifmatch policy packs` shows each pack's
     #[arg(long = "set", value_name = "KEY=VALUE", value_parser = assignment)]
     given: Vec<(String, String)>,
 }
@@ -38,10 +39,12 @@ impl Add {
         let pack = self.pack;
         let file = format!("{}.yaml", pack.name);
         let path = home.policies().join(&file);
+        // Before any question, so that no answer is typed in vain.
+        let vault = home.locked()?;
         refuse_to_lose_edits(pack, &path)?;
         let service = files::load_text(&path, settings::write(pack, &self.settings()?), &Limits::default())?;
 
-        let vault = home.unlock()?;
+        let vault = vault.unlock(&prompt::passphrase()?)?;
         // What is stored is what was built here, whatever else the folder holds.
         apply::store(&vault, |policies| drop(policies.insert(file, service.source.policy.clone())))?;
         fs::create_dir_all(home.policies()).map_err(Failure::at(&home.policies()))?;
@@ -49,7 +52,11 @@ impl Add {
         replace(&path.with_file_name(SCHEMA_FILE), &format!("{:#}\n", grammar::json_schema()))?;
         tell!("Wrote and applied {}, with {} operations.", path.display(), service.actions.len());
         provide_secret(pack, &service, &vault)?;
-        tell!("To let an agent use it: `ifmatch agent add NAME --allow '{}.*'`.", pack.name);
+        tell!(
+            "\nNext: `ifmatch connect claude-code` (or codex, cursor, vscode).\n\
+             For an agent without MCP: `ifmatch agent add NAME --allow '{}.*'`.",
+            pack.name
+        );
         Ok(Exit::Done)
     }
 
@@ -135,18 +142,22 @@ fn replace(path: &Path, text: &str) -> Result<()> {
 }
 
 fn provide_secret(pack: &Pack, service: &Service, vault: &Vault) -> Result<()> {
-    let Err(problem) = allowed_secret(service, vault.read()?.secrets.get(pack.name)).map(drop) else {
+    let name = pack.name;
+    let Err(problem) = allowed_secret(service, vault.read()?.secrets.get(name)).map(drop) else {
+        tell!("The stored `{name}` stays its credential; `ifmatch secret set` replaces that.");
         return Ok(());
     };
     tell!("\nThe secret is {}.\nIt needs no more than {}.\n", pack.secret, pack.privileges);
-    if !prompt::has_terminal() {
-        tell!("The service will not work yet: {problem}.");
-        return Ok(());
-    }
     let origins: Vec<_> = service.origins().into_iter().cloned().collect();
-    let places: Vec<_> = origins.iter().map(ToString::to_string).collect();
-    let secret = prompt::secret(&format!("Secret, to be sent only to {}: ", places.join(" and ")))?;
-    admin::set_secret(vault, pack.name, secret, &origins)
+    let places = origins.iter().map(ToString::to_string).collect::<Vec<_>>().join(" and ");
+    match prompt::secret_if_any(&format!("Secret, to be sent only to {places}: "))? {
+        Some(secret) => {
+            entries::set_secret(vault, name, secret, &origins)?;
+            tell!("Stored `{name}`.");
+        }
+        None => tell!("The service will not work yet: {problem}."),
+    }
+    Ok(())
 }
 
 fn pack() -> impl TypedValueParser<Value = &'static Pack> {

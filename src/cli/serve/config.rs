@@ -1,4 +1,4 @@
-//! The settings file. It is read only when the command line names it.
+//! The config file. It is read only when the command line names it.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -30,7 +30,8 @@ pub struct Config {
     pub tls_key: Option<PathBuf>,
     pub dangerously_allow_plain_http: bool,
     pub json_logs: bool,
-    pub limits: BTreeMap<String, u32>,
+    /// As text, so that they are checked just as `--limit` is.
+    pub limits: BTreeMap<String, String>,
     pub passphrase_file: Option<PathBuf>,
     pub vault_from: Option<PathBuf>,
     pub ledger_url_file: Option<PathBuf>,
@@ -74,9 +75,13 @@ impl Config {
         let saved = read_text(path, &Limits::default())
             .map_err(|cause| Failure::new(format!("{}: {cause}", path.display())))?;
         let text = saved.trim_start_matches('\u{feff}');
-        let mut config: Self = yaml::parse_as(text, MOST_NODES).map_err(|error| {
-            let line = text[..text.floor_char_boundary(error.at)].matches('\n').count() + 1;
-            Failure::new(format!("{}:{line}: {}", path.display(), inert(&error.message, 1_000)))
+        let config: Option<Self> = yaml::parse_as(text, MOST_NODES).map_err(|error| {
+            let (line, cause) = (yaml::line_of(text, error.at), plainly(&error.message));
+            Failure::new(format!("{}:{line}: {}", path.display(), inert(cause, 1_000)))
+        })?;
+        // Taken at its word, a file that was cut to nothing would revoke every declared token for good.
+        let mut config = config.ok_or_else(|| {
+            Failure::new(format!("{} is empty; if it is meant to set nothing, write `{{}}`", path.display()))
         })?;
         let path = std::path::absolute(path).map_err(Failure::at(path))?;
         let own = [
@@ -96,5 +101,15 @@ impl Config {
             own.into_iter().chain(tokens).chain(config.secrets.values_mut().map(|secret| &mut secret.file));
         files.flatten().for_each(|file| *file = path.parent().unwrap_or(&path).join(&file));
         Ok(config)
+    }
+}
+
+/// The parser's words for the commonest slips, as advice.
+fn plainly(message: &str) -> &str {
+    match message {
+        "expected mapping start" => "keys and their values belong here; write `{}` for none",
+        "expected sequence start" => "a list belongs here, even for one item; write it as `[item]`",
+        _ if message.contains("anchor or alias") => "a value that begins with `*` or `&` needs quotes",
+        _ => message,
     }
 }

@@ -1,4 +1,4 @@
-//! Making the vault agree with the secrets, agents and approvers that the settings file declares.
+//! Making the vault agree with the secrets, agents and approvers that the config file declares.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::config::{Config, DeclaredHolder, DeclaredSecret};
 use crate::base::to_json;
-use crate::cli::{Failure, Result, admin, prompt};
+use crate::cli::{Failure, Result, entries, prompt};
 
 /// Only its hash is stored, so a token must be too long to guess.
 const SHORTEST_TOKEN: usize = 32;
@@ -32,15 +32,15 @@ fn reconcile(contents: &mut Contents, config: &Config) -> Result<()> {
         .flat_map(|(kind, names)| names.iter().map(|name| ((*kind).to_owned(), (*name).clone())))
         .collect();
     declared.iter().try_for_each(|(kind, name)| {
-        admin::name(name).map(drop).map_err(|cause| invalid(kind, name, cause))
+        entries::name(name).map(drop).map_err(|cause| invalid(kind, name, cause))
     })?;
     for (kind, name) in &contents.declared - &declared {
-        admin::remove_entry(contents, &kind, &name);
+        entries::remove_entry(contents, &kind, &name);
     }
     for (name, secret) in &config.secrets {
         let secret = secret_of(secret).map_err(|cause| invalid("secret", name, cause))?;
         if contents.secrets.get(name).is_none_or(|stored| stored.revision != secret.revision) {
-            admin::put_secret(contents, name, secret);
+            entries::put_secret(contents, name, secret);
         }
     }
     for (name, holder) in &config.agents {
@@ -80,11 +80,11 @@ fn reconcile(contents: &mut Contents, config: &Config) -> Result<()> {
     let mut seen = HashSet::new();
     if !tokens.all(|token| seen.insert(token)) {
         return Err(Failure::new(
-            "two agents or approvers in the settings have the same token, so one could act as the other; give each its own",
+            "two agents or approvers in the config file have the same token, so one could act as the other; give each its own",
         ));
     }
     if std::mem::replace(&mut contents.declared, declared) != contents.declared {
-        contents.note("settings_declared", json!({ "entries": contents.declared }));
+        contents.note("config_declared", json!({ "entries": contents.declared }));
     }
     Ok(())
 }
@@ -98,7 +98,7 @@ fn admit(
     stored: Option<Digest>,
 ) -> bool {
     if stored.is_some_and(|stored| stored != token_hash) {
-        admin::remove_entry(contents, kind, name);
+        entries::remove_entry(contents, kind, name);
     }
     let revoked = contents.revoked.contains(&token_hash);
     if revoked {
@@ -141,7 +141,7 @@ fn identity(
         .or(default_allow.map(|glob| vec![glob.to_owned()]))
         .ok_or_else(|| wrong("say what it may call, under `allow`"))?;
     Ok(Approver {
-        allow: allow.iter().map(|glob| admin::glob(glob).map_err(wrong)).collect::<Result<_>>()?,
+        allow: allow.iter().map(|glob| entries::glob(glob).map_err(wrong)).collect::<Result<_>>()?,
         ..known
     })
 }
@@ -150,7 +150,7 @@ fn secret_of(declared: &DeclaredSecret) -> std::result::Result<Secret, &'static 
     let [cache, timeout] = [&declared.cache, &declared.timeout].map(|span| span.as_ref().map(|span| span.0));
     let source = match (&declared.file, &declared.command) {
         (Some(path), None) if cache.or(timeout).is_none() => SecretSource::File(path.clone()),
-        (None, Some(words)) if !words.is_empty() => admin::command_source(words.clone(), cache, timeout),
+        (None, Some(words)) if !words.is_empty() => entries::command_source(words.clone(), cache, timeout),
         _ => return Err("give either `file`, or `command` with an optional `cache` and `timeout`"),
     };
     if declared.origins.is_empty() {
@@ -165,5 +165,5 @@ fn secret_of(declared: &DeclaredSecret) -> std::result::Result<Secret, &'static 
 }
 
 fn invalid(kind: &str, name: &str, cause: &str) -> Failure {
-    Failure::new(format!("the {kind} `{}` in the settings: {cause}", crate::base::text::inert(name, 100)))
+    Failure::new(format!("the {kind} `{}` in the config file: {cause}", crate::base::text::inert(name, 100)))
 }

@@ -10,7 +10,7 @@ mod settings;
 use std::io::IsTerminal;
 use std::sync::Arc;
 
-use ifmatch_vault::{LockedVault, Vault};
+use ifmatch_vault::Vault;
 use rustix::fs::Mode;
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
@@ -19,7 +19,7 @@ pub use listen::{Address, Listener};
 pub use server::Server;
 pub use settings::{Args, Settings};
 
-use super::{Exit, Failure, Home, Result, approver_side, prompt};
+use super::{Exit, Failure, Home, Result, approver_side, keep_private, prompt};
 
 impl Args {
     pub fn run(self, home: &Home) -> Result {
@@ -55,7 +55,7 @@ impl Args {
     }
 }
 
-/// Only a settings file makes an empty home set itself up, so a mistyped `--home` is not taken for a new one.
+/// Only a config file makes an empty home set itself up, so a mistyped `--home` is not taken for a new one.
 fn open_vault(home: &Home, settings: &Settings) -> Result<Vault> {
     let passphrase =
         || settings.passphrase_file.as_deref().map_or_else(prompt::passphrase, prompt::secret_file);
@@ -70,15 +70,14 @@ fn open_vault(home: &Home, settings: &Settings) -> Result<Vault> {
         (Some(_), None) if settings.passphrase_file.is_some() => return home.create(&passphrase()?),
         _ => {}
     }
-    Ok(LockedVault::open(&home.vault())?.unlock(&passphrase()?)?)
+    Ok(home.locked()?.unlock(&passphrase()?)?)
 }
 
 /// Before the vault is opened: no core file, no reading of our memory by this user's other
 /// processes, and no file that another user can read.
 fn harden() -> Result<()> {
     setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
-    #[cfg(target_os = "linux")]
-    rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
+    keep_private()?;
     rustix::process::umask(Mode::from_raw_mode(0o077));
     // Each waiting caller holds a connection, and the usual soft limit is only 1,024.
     let files = getrlimit(Resource::Nofile);

@@ -1,4 +1,4 @@
-//! Bringing changes to the vault, the policies and the settings' declarations to a running gate.
+//! Bringing changes to the vault, the policies and the config file's declarations to a running gate.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -32,7 +32,7 @@ pub struct Sources {
     external: External,
     /// Of the vault's file as last read.
     stamp: Option<(u64, i64, i64)>,
-    /// Where the ConfigMaps that hold the policies and the settings last pointed.
+    /// Where the ConfigMaps that hold the policies and the config file last pointed.
     mounts: [Option<PathBuf>; 2],
 }
 

@@ -10,7 +10,7 @@ use crate::ledger::PostgresUrl;
 
 #[derive(clap::Args, Default)]
 pub struct Args {
-    /// A settings file. Flags and variables override it. With it, an empty home sets itself up
+    /// A config file, in YAML. Flags and variables override it. With it, an empty home sets itself up
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Where agents connect: HOST:PORT, or unix:PATH [default: 127.0.0.1:7411]
@@ -20,31 +20,31 @@ pub struct Args {
     #[arg(long, env = "IFMATCH_OPERATOR_LISTEN", value_name = "ADDR")]
     operator_listen: Option<Address>,
     /// Also serve health and metrics here, without TLS
-    #[arg(long, env = "IFMATCH_HEALTH_LISTEN", value_name = "ADDR")]
+    #[arg(long, value_name = "ADDR")]
     health_listen: Option<Address>,
     /// The operator listener's address as people's browsers reach it
-    #[arg(long, env = "IFMATCH_PUBLIC_URL", value_name = "URL")]
+    #[arg(long, value_name = "URL")]
     public_url: Option<crate::policy::Origin>,
     /// A name by which MCP clients reach the agent listener, besides loopback
-    #[arg(long = "mcp-host", env = "IFMATCH_MCP_HOSTS", value_name = "HOST", value_delimiter = ',')]
+    #[arg(long = "mcp-host", value_name = "HOST", value_delimiter = ',')]
     mcp_hosts: Vec<String>,
     /// Trust the policies in this folder instead of the vault's. SIGHUP reloads them
     #[arg(long, value_name = "DIR")]
     policies: Option<PathBuf>,
     /// A PEM certificate chain, for TLS on both listeners
-    #[arg(long, env = "IFMATCH_TLS_CERT", value_name = "FILE")]
+    #[arg(long, value_name = "FILE")]
     tls_cert: Option<PathBuf>,
     /// Its PEM private key
-    #[arg(long, env = "IFMATCH_TLS_KEY", value_name = "FILE")]
+    #[arg(long, value_name = "FILE")]
     tls_key: Option<PathBuf>,
     /// Listen beyond loopback without TLS, so that anyone on the way can read tokens
     #[arg(long)]
     dangerously_allow_plain_http: bool,
     /// Change a limit, such as pages=5000
-    #[arg(long = "limit", env = "IFMATCH_LIMITS", value_name = "NAME=VALUE", value_delimiter = ',')]
+    #[arg(long = "limit", value_name = "NAME=VALUE", value_delimiter = ',')]
     limits: Vec<String>,
     /// Write logs as JSON lines
-    #[arg(long, env = "IFMATCH_JSON_LOGS")]
+    #[arg(long)]
     json_logs: bool,
 }
 

@@ -18,7 +18,7 @@ const IN_SETTINGS: &str = "ifmatch git/credentials gh glab-cli hub tea gcloud do
     containers/auth.json stripe netlify com.vercel.cli .wrangler op sops keyrings kwalletd chromium google-chrome";
 const ELSEWHERE: &str = "/etc/kubernetes /etc/rancher";
 /// Variables that name such a place, or a list of them.
-const POINTERS: &str = "IFMATCH_PASSPHRASE_FILE IFMATCH_TOKEN_FILE IFMATCH_TLS_KEY KUBECONFIG SSH_AUTH_SOCK \
+const POINTERS: &str = "IFMATCH_PASSPHRASE_FILE IFMATCH_TOKEN_FILE KUBECONFIG SSH_AUTH_SOCK \
     AWS_SHARED_CREDENTIALS_FILE AWS_CONFIG_FILE AWS_WEB_IDENTITY_TOKEN_FILE GOOGLE_APPLICATION_CREDENTIALS \
     CLOUDSDK_CONFIG AZURE_CONFIG_DIR DOCKER_CONFIG GH_CONFIG_DIR GNUPGHOME NETRC PGPASSFILE XAUTHORITY \
     XDG_RUNTIME_DIR";

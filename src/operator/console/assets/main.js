@@ -39,6 +39,7 @@ function showSignIn() {
     h("label", "", "Approver token", token),
     problem,
     h("div", "buttons", byToken, passkeysWork && byPasskey),
+    h("p", "muted", "No token? ", h("code", "", "ifmatch approver add NAME"), " prints one."),
   );
   fill(document.body, h("main", "narrow", form));
   token.focus();

@@ -68,7 +68,10 @@ impl Slack<'_> {
             let details = json!({ "slack_user": inert(user, 50), "id": id, "message": "not an approver" });
             self.gate.audit("decision_refused", details);
             return self
-                .tell_user(user, "You are not an approver here. `ifmatch notify slack --user` maps one.")
+                .tell_user(
+                    user,
+                    "You are not an approver here. `ifmatch notifier set slack --user` maps one.",
+                )
                 .await;
         };
         if decision == Decision::Approve && !blocks::can_be_approved_here(&card) {

@@ -1,4 +1,4 @@
-//! `ifmatch notify`: where cards are announced. These edit the vault, so they take the passphrase.
+//! `ifmatch notifier`: where cards are announced. These edit the vault, so they take the passphrase.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -11,23 +11,31 @@ use serde_json::json;
 
 use super::passkey::named;
 use crate::base::text::suggest;
-use crate::cli::output::{Format, say_json, say_table};
-use crate::cli::{Exit, Failure, Result, admin, prompt};
+use crate::cli::output::{Format, say_items};
+use crate::cli::{Exit, Failure, Result, entries, prompt};
 use crate::policy::{Origin, Url};
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Post cards to a Slack channel and take decisions there. Replaces the earlier setting
-    Slack(SlackArgs),
-    /// Send signed events to an address, read from a prompt or standard input. Prints the signing secret, once
-    Webhook {
-        #[arg(value_parser = admin::name)]
-        name: String,
-    },
+    /// Add a notifier, or replace the one of that name
+    #[command(subcommand)]
+    Set(Kind),
     /// List notifiers
     List(Format),
     /// Remove a notifier
     Remove { name: String },
+}
+
+#[derive(Subcommand)]
+pub enum Kind {
+    /// Post cards to a Slack channel and take decisions there. The notifier's name is `slack`
+    Slack(SlackArgs),
+    /// Send signed events to an address, read from a prompt or standard input. Prints the signing secret, once
+    Webhook {
+        /// What to call it, such as pager
+        #[arg(value_parser = entries::name)]
+        name: String,
+    },
 }
 
 #[derive(Args)]
@@ -52,8 +60,8 @@ pub struct SlackArgs {
 impl Command {
     pub fn run(self, vault: &Vault) -> Result {
         match self {
-            Self::Slack(args) => args.store(vault),
-            Self::Webhook { name } => webhook(vault, &name),
+            Self::Set(Kind::Slack(args)) => args.store(vault),
+            Self::Set(Kind::Webhook { name }) => webhook(vault, &name),
             Self::List(format) => list(&vault.read()?, format),
             Self::Remove { name } => vault.update(|contents| {
                 contents.notifiers.remove(&name).ok_or_else(|| {
@@ -93,7 +101,9 @@ impl SlackArgs {
 
 fn webhook(vault: &Vault, name: &str) -> Result {
     if name == "slack" {
-        return Err(Failure::usage("the name `slack` is kept for `ifmatch notify slack`; choose another"));
+        return Err(Failure::usage(
+            "the name `slack` is kept for `ifmatch notifier set slack`; choose another",
+        ));
     }
     let url: Url =
         prompt::secret("The webhook's URL: ")?.expose_secret().trim().parse().map_err(Failure::usage)?;
@@ -115,17 +125,11 @@ fn store(vault: &Vault, name: &str, route: Route) -> Result<()> {
 }
 
 fn list(contents: &Contents, format: Format) -> Result {
-    let rows = contents.notifiers.iter().map(|(name, notifier)| {
+    let items = contents.notifiers.iter().map(|(name, notifier)| {
         let [to, approvers] = describe(contents, &notifier.route);
-        [name.clone(), to, approvers]
+        json!({ "name": name, "to": to, "approvers": approvers })
     });
-    if format.json {
-        let items =
-            rows.map(|[name, to, approvers]| json!({ "name": name, "to": to, "approvers": approvers }));
-        return say_json(&json!({ "items": items.collect::<Vec<_>>() }));
-    }
-    say_table(["name", "to", "approvers"], rows);
-    Ok(Exit::Done)
+    say_items(format, ["name", "to", "approvers"], items)
 }
 
 /// Where it sends, and who can decide through it. No secret.
@@ -179,5 +183,5 @@ fn slack_id(text: &str) -> std::result::Result<String, &'static str> {
 
 fn user(text: &str) -> std::result::Result<(String, String), &'static str> {
     let (id, approver) = text.split_once('=').ok_or("write it as U0123ABCD=alice")?;
-    Ok((slack_id(id)?, admin::name(approver)?))
+    Ok((slack_id(id)?, entries::name(approver)?))
 }
