@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    ifmatch::cli::main()
+    ifmatch::main()
 }

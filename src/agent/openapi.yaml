@@ -409,14 +409,14 @@ components:
 
     Operation:
       type: object
-      required: [name, tool, description, approval, input_schema, changes, reversible]
+      required: [name, tool, description, approval, input_schema, is_change, reversible]
       properties:
         name: *text
         tool: { type: string, description: Its name as an MCP tool. }
         description: *text
         approval: { enum: [person, caller, none, varies], description: "With `varies`, the policy decides at each call." }
         input_schema: { type: object, description: A JSON Schema of `args`. }
-        changes: *boolean
+        is_change: *boolean
         reversible: *boolean
 
     Status:
@@ -473,7 +473,7 @@ components:
 
     Summary:
       type: object
-      required: [operation, args, account, parents, count, targets, effect, changes, reversible, cascade, facts, guard, approval, agent]
+      required: [operation, args, account, parents, count, targets, effect, is_change, reversible, cascade, facts, guard, approval, agent]
       properties:
         operation: *text
         args: { type: object, description: With sensitive ones masked. }
@@ -482,7 +482,7 @@ components:
         count: *integer
         targets: { type: array, items: *named, description: "A sample, if `count` is greater." }
         effect: *text
-        changes: *boolean
+        is_change: *boolean
         reversible: *boolean
         cascade: *texts
         facts: { type: object }

@@ -25,6 +25,12 @@ pub struct Copied {
 }
 
 impl Copied {
+    /// What a record's seal covers besides the record. Whoever could raise a position before the
+    /// next checkpoint would keep later records from being copied.
+    pub(super) fn bound(copied: Option<Self>) -> Vec<u8> {
+        copied.map_or(Vec::new(), |copied| [copied.ledger, copied.vault].map(u64::to_be_bytes).concat())
+    }
+
     pub(super) fn advance(&mut self, to: Self) {
         *self = Self { ledger: self.ledger.max(to.ledger), vault: self.vault.max(to.vault) };
     }
@@ -80,6 +86,12 @@ pub(super) fn write_record(
         }
         out.push(b'}');
     })
+}
+
+/// The format of a header that this program cannot read. Every format keeps `segment.format`.
+pub(super) fn newer_format(header: &[u8]) -> Option<u64> {
+    let header: serde_json::Value = serde_json::from_slice(header).ok()?;
+    header["segment"]["format"].as_u64().filter(|format| *format > FORMAT.into())
 }
 
 /// The hash of a line (less its line end), if it is the one that the line states.

@@ -37,7 +37,7 @@ pub enum AuditError {
     )]
     HeadNotFound(Digest),
     #[error("{path} has format {format}, which is newer than this program; upgrade ifmatch")]
-    Newer { path: PathBuf, format: u32 },
+    Newer { path: PathBuf, format: u64 },
     #[error("cannot use {path}: {source}")]
     Io { path: PathBuf, source: io::Error },
 }

@@ -15,7 +15,7 @@ use serde::Serialize;
 use super::AuditError;
 use super::archive::Marker;
 use super::keys::{Opener, ReadingKey, signed_message};
-use super::line::{self, Body, Copied, FORMAT, Header};
+use super::line::{self, Body, Copied, Header};
 
 /// Far above any record, so that a hostile file cannot exhaust memory.
 const LONGEST_LINE: u64 = 256 << 20;
@@ -91,15 +91,22 @@ pub(super) struct Walk<'a> {
 
 enum Fault {
     Damage(&'static str),
-    Newer(u32),
+    Newer(u64),
 }
 
-impl Walk<'_> {
-    /// Walks one segment alone, for a writer that is about to continue the chain.
-    pub fn last_segment(path: &Path, signer: [u8; 32]) -> Result<Self, AuditError> {
-        let mut walk = Self { signer: Some(signer), joins_midway: true, ..Self::default() };
+impl<'a> Walk<'a> {
+    /// Walks one segment alone, for a writer that is about to continue the chain. It opens each
+    /// record, because only their seals vouch for those after the last checkpoint.
+    pub fn last_segment(path: &Path, key: &'a ReadingKey) -> Result<Self, AuditError> {
+        let mut walk =
+            Self { key: Some(key), signer: Some(key.signer), joins_midway: true, ..Self::default() };
         let _ = walk.segment(path, &mut |_| ControlFlow::Continue(()))?;
         Ok(walk)
+    }
+
+    /// Whether the segment's header has its checkpoint. Until then anyone could have written it.
+    pub fn has_signed_header(&self) -> bool {
+        self.lines > 1
     }
 
     /// Checks the chain up to the end of the segment `last`.
@@ -196,6 +203,9 @@ impl Walk<'_> {
     }
 
     fn line(&mut self, line: &[u8], number: u64, each: Each<'_>) -> Result<ControlFlow<()>, Fault> {
+        if let Some(format) = (number == 1).then(|| line::newer_format(line)).flatten() {
+            return Err(Fault::Newer(format));
+        }
         let body: Body<'_> =
             serde_json::from_slice(line).map_err(|_| Fault::Damage("the line is malformed"))?;
         if let (Some(header), true) = (&body.segment, std::mem::take(&mut self.joins_midway)) {
@@ -207,12 +217,16 @@ impl Walk<'_> {
         // A checkpoint follows each header, so no record is read under an unsigned key.
         match (number, &body.segment, body.record, body.checkpoint) {
             (1, Some(header), None, None) => self.begin(header)?,
-            (2.., None, None, Some(signature)) => self.check_signature(&self.verified.head, signature)?,
+            (2.., None, None, Some(signature)) if body.copied.is_none() => {
+                self.check_signature(&self.verified.head, signature)?
+            }
             (3.., None, Some(sealed), None) => {
                 self.verified.records += 1;
                 if let Some(opener) = &mut self.opener {
-                    let plain =
-                        BASE64_STANDARD.decode(sealed).ok().and_then(|sealed| opener.open(&sealed, b"").ok());
+                    let plain = BASE64_STANDARD
+                        .decode(sealed)
+                        .ok()
+                        .and_then(|sealed| opener.open(&sealed, &Copied::bound(body.copied)).ok());
                     flow = each(&plain.ok_or(Fault::Damage("the record does not decrypt"))?);
                 }
             }
@@ -225,9 +239,6 @@ impl Walk<'_> {
     }
 
     fn begin(&mut self, header: &Header) -> Result<(), Fault> {
-        if header.format > FORMAT {
-            return Err(Fault::Newer(header.format));
-        }
         if (header.previous, header.records) != (self.verified.head, self.verified.records) {
             return Err(Fault::Damage("the segment does not follow the one before"));
         }

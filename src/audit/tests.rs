@@ -102,7 +102,8 @@ fn a_crash_at_any_byte_is_recovered_and_noted() {
     for length in (0..whole.len()).step_by(7) {
         let _ = fs::remove_file(fixture.segment(2));
         fs::write(fixture.segment(1), &whole[..length]).unwrap();
-        let torn = fixture.verify(None).unwrap().torn_bytes > 0;
+        let header_alone = whole[..length].iter().filter(|byte| **byte == b'\n').count() == 1;
+        let torn = fixture.verify(None).unwrap().torn_bytes > 0 || header_alone;
         append(&fixture.open().unwrap(), 1);
         assert_eq!(fixture.events().unwrap().contains(&"log_recovered".to_owned()), torn, "cut at {length}");
         assert_eq!(fixture.verify(None).unwrap().torn_bytes, 0);
@@ -143,6 +144,26 @@ fn what_was_copied_is_remembered_across_segments() {
     log.rotate_after(1);
     append(&log, 1);
     assert_eq!(fixture.open().unwrap().copied(), Copied { ledger: 7, vault: 9 });
+}
+
+#[test]
+fn nobody_without_the_key_can_make_the_log_skip_records() {
+    let fixture = Fixture::with_records(1);
+    let text = fs::read_to_string(fixture.segment(1)).unwrap();
+    let raised = |lines: usize| {
+        let (mut forged, mut head) = (Vec::new(), Digest::default());
+        for (n, text) in text.lines().take(lines).enumerate() {
+            let mut body: line::Body<'_> = serde_json::from_str(text).unwrap();
+            if n + 1 == lines {
+                body.copied = Some(Copied { ledger: 99, vault: 99 });
+            }
+            head = line::write(&mut forged, &head, &body);
+        }
+        fs::write(fixture.segment(1), forged).unwrap();
+        fixture.open().map(|log| log.copied()).ok()
+    };
+    // The last line is a header, a checkpoint, a record, and a checkpoint.
+    assert_eq!([1, 2, 3, 4].map(raised), [Some(Copied::default()), None, None, None]);
 }
 
 #[test]

@@ -66,6 +66,8 @@ struct Chain {
 }
 
 struct Disk {
+    /// A sync failed. Linux then drops the pages, and the next sync would succeed without them.
+    lost: bool,
     spare: Vec<u8>,
     folder: PathBuf,
     open: Option<OpenSegment>,
@@ -104,6 +106,7 @@ impl AuditLog {
         let log = Self {
             chain: Mutex::new(chain),
             disk: Mutex::new(Disk {
+                lost: false,
                 spare: Vec::new(),
                 folder: folder.to_owned(),
                 open: None,
@@ -221,16 +224,17 @@ impl AuditLog {
 }
 
 /// Finds the end of the chain, and cuts off a line that a crash left unfinished.
-fn recover(
+fn recover<'a>(
     folder: &Path,
-    keys: &AuditKeys,
+    keys: &'a AuditKeys,
     durability: Durability,
-) -> Result<(u64, Walk<'static>, u64), AuditError> {
+) -> Result<(u64, Walk<'a>, u64), AuditError> {
     let mut torn_bytes = 0;
     for (number, path) in segments(folder)?.into_iter().rev() {
-        let end = Walk::last_segment(&path, keys.writing.signer())?;
+        let end = Walk::last_segment(&path, &keys.reading)?;
         torn_bytes += end.verified.torn_bytes;
-        if end.sound_bytes == 0 {
+        if !end.has_signed_header() {
+            torn_bytes += end.sound_bytes;
             fs::remove_file(&path).map_err(AuditError::io(&path))?;
             continue;
         }
@@ -250,7 +254,9 @@ impl Chain {
             Some(sealer) if self.segment_bytes < self.segment_limit => sealer,
             _ => self.begin_segment(),
         };
-        let sealed = sealer.seal(&record.0, b"").expect("a segment ends long before its nonces do");
+        let sealed = sealer
+            .seal(&record.0, &Copied::bound(position))
+            .expect("a segment ends long before its nonces do");
         self.sealer = Some(sealer);
         self.extend(|out, head| line::write_record(out, head, &sealed, position));
         self.copied.advance(position.unwrap_or_default());
@@ -297,18 +303,19 @@ impl Chain {
 
 impl Disk {
     fn write(&mut self, durability: Durability) -> io::Result<()> {
-        while let Some((number, lines)) = self.waiting.front() {
+        while let Some(&(number, _)) = self.waiting.front() {
             let segment = match &mut self.open {
-                Some(segment) if segment.number == *number => segment,
+                Some(segment) if segment.number == number => segment,
                 _ => {
                     self.sync(durability)?;
                     let path = self.folder.join(format!("{number:08}.jsonl"));
                     let file =
                         File::options().write(true).create(true).truncate(false).mode(0o600).open(path)?;
                     sync_file(&File::open(&self.folder)?, durability)?;
-                    self.open.insert(OpenSegment { number: *number, file, length: 0 })
+                    self.open.insert(OpenSegment { number, file, length: 0 })
                 }
             };
+            let (_, lines) = &self.waiting[0];
             // At an offset, so that a write cut short by a full disk is simply repeated.
             segment.file.write_all_at(lines, segment.length)?;
             segment.length += lines.len() as u64;
@@ -322,8 +329,12 @@ impl Disk {
         Ok(())
     }
 
-    fn sync(&self, durability: Durability) -> io::Result<()> {
-        self.open.as_ref().map_or(Ok(()), |segment| sync_file(&segment.file, durability))
+    fn sync(&mut self, durability: Durability) -> io::Result<()> {
+        if self.lost {
+            return Err(io::Error::other("an earlier sync failed; mend the disk and restart"));
+        }
+        let synced = self.open.as_ref().map_or(Ok(()), |segment| sync_file(&segment.file, durability));
+        synced.inspect_err(|_| self.lost = true)
     }
 }
 

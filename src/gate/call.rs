@@ -12,14 +12,15 @@ use tokio::time::Instant;
 use super::Gate;
 use super::card::{Earlier, Shown};
 use super::proposal::Proposal;
+use super::reading::Resolver;
 use super::refusal::{Code, Refusal};
 use super::reply::Reply;
-use super::resolve::{Heard, Resolver, Trail};
 use super::sessions::Caller;
 use super::setup::Offer;
+use super::trail::{Heard, Trail};
 use crate::audit::{Record, Subject};
 use crate::base::text::{inert, suggest};
-use crate::base::to_json;
+use crate::base::{Id, to_json};
 use crate::ledger::SessionStatus;
 use crate::policy::{Args, Mode, Scope, Var, scalar_text};
 use crate::upstream::Scrubber;
@@ -107,7 +108,7 @@ impl Gate {
             Ok(admitted) => admitted,
             Err(refusal) => return self.refuse(Some(caller), Some(operation), &refusal),
         };
-        let _witness = Witness { gate: self, call: &call };
+        let _witness = self.witness(&call);
         let mut previous = None;
         let outcome = if call.offer.action.change().is_none()
             && call.offer.action.approval.fixed() == Some(Mode::None)
@@ -123,10 +124,23 @@ impl Gate {
     }
 
     pub(super) async fn read_unasked(&self, call: &Call) -> Result<Reply, Refusal> {
-        let result = self.read(call, None).await?;
+        let result = self.read(call, Mode::None, None).await?;
         self.record_reading("read", call, ());
         self.metrics.reads.inc();
         Ok(self.reply_with_result(&result))
+    }
+
+    pub(super) fn witness<'a>(&'a self, call: &'a Call) -> Witness<'a> {
+        Witness { gate: self, call }
+    }
+
+    /// That an agent asked again for what a person had refused.
+    pub(super) fn record_insistence(&self, call: &Call, denied: &Id) {
+        self.record_reading(
+            "rejected",
+            call,
+            json!({ "code": "denied", "denial": denied, "reason": call.reason }),
+        );
     }
 
     /// A keyed hash of who asked for what, whatever the order of the keys.
@@ -214,7 +228,7 @@ impl Gate {
 }
 
 /// Records reads that nothing else did, as when a caller hangs up or gets its open card again.
-struct Witness<'a> {
+pub(super) struct Witness<'a> {
     gate: &'a Gate,
     call: &'a Call,
 }

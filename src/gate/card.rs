@@ -28,7 +28,7 @@ pub struct Summary {
     pub targets: Vec<Named>,
     pub effect: String,
     /// False for a read that needs approval.
-    pub changes: bool,
+    pub is_change: bool,
     pub reversible: bool,
     pub cascade: Vec<String>,
     pub facts: Value,
@@ -171,7 +171,7 @@ impl Summary {
             count: plan.targets.len(),
             targets: sample.iter().map(|frozen| shown.named(&frozen.target)).collect(),
             effect: shown.text(&effect),
-            changes: change.is_some(),
+            is_change: change.is_some(),
             reversible: change.is_none_or(|change| change.reversible),
             cascade: shown.lines(&cascade),
             facts: shown.value(&facts),

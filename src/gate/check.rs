@@ -1,6 +1,7 @@
 //! Holding one resolved target against a change's contract.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
@@ -9,8 +10,9 @@ use super::Gate;
 use super::call::Call;
 use super::card::Edit;
 use super::plan::Frozen;
+use super::reading::Resolver;
 use super::refusal::{Code, Refusal};
-use super::resolve::{Resolved, Resolver, holds};
+use super::resolve::{Resolved, holds};
 use super::trail::Test;
 use crate::base::text::inert;
 use crate::base::{Id, to_json};
@@ -21,6 +23,8 @@ use crate::upstream::{Delivery, ReadError, Scrubber};
 /// Stands for a provider's confirmation token wherever a request is shown or compared.
 const TOKEN_STAND_IN: &str = "TOKEN";
 const READS_AT_ONCE: usize = 8;
+/// Well below the longest line that the audit log's reader takes.
+const CARD_BYTES: usize = 32 << 20;
 
 /// A target that meets the contract, with what its card says and the guarded request for it.
 pub(super) struct Checked {
@@ -31,6 +35,29 @@ pub(super) struct Checked {
 }
 
 impl Checked {
+    /// Each target, in order. Text that is repeated for every one of a large set could exhaust memory.
+    pub async fn all(
+        gate: &Gate,
+        call: &Call,
+        resolver: Resolver<'_>,
+        change: &Change,
+        targets: Vec<Resolved>,
+    ) -> Result<Vec<Self>, Refusal> {
+        let total = &AtomicUsize::new(0);
+        let check = |target| async move {
+            let checked = Self::new(gate, call, resolver, change, target).await?;
+            let size = to_json(&(&checked.frozen, &checked.request)).len();
+            if total.fetch_add(size, Ordering::Relaxed) + size > CARD_BYTES {
+                let cause = format!("the card and its requests would be over {} MiB", CARD_BYTES >> 20);
+                return Err(
+                    Refusal::new(Code::TooLarge, cause).then("Choose a smaller set or shorter arguments.")
+                );
+            }
+            Ok(checked)
+        };
+        in_order(targets.into_iter().map(check).collect()).await
+    }
+
     pub async fn new(
         gate: &Gate,
         call: &Call,

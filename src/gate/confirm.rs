@@ -46,6 +46,9 @@ impl Gate {
         if let Some(action) = self.action_of_code(call, fingerprint, code).await? {
             let was_open = action.is_open();
             let was_unfinished = !action.status().is_final();
+            if action.status() == Status::Denied {
+                self.record_insistence(call, &action.id);
+            }
             let action = if was_open {
                 self.confirm(call, action, patience).await?
             } else {
@@ -60,7 +63,9 @@ impl Gate {
         let Some(mut action) = self.propose(call, fingerprint, previous.as_ref()).await? else {
             return self.read_unasked(call).await;
         };
-        if action.is_open() && action.mode == Mode::None {
+        if action.status() == Status::Denied {
+            self.record_insistence(call, &action.id);
+        } else if action.is_open() && action.mode == Mode::None {
             action = self.confirm_unasked(call, action, patience).await?;
         } else if code.is_none() {
             // With a bad code the caller has not seen this card yet, and should not be kept from it.
@@ -143,14 +148,10 @@ impl Gate {
                 Some(overtaken) => overtaken,
                 None => {
                     let _ = timeout_at(patience.most, first_pass.cancelled()).await;
-                    self.ledger
-                        .action(&action.id)
-                        .await
-                        .map_err(|_| outcome_unreadable())?
-                        .ok_or_else(no_action)?
+                    self.ledger.action(&action.id).await?.ok_or_else(no_action)?
                 }
             };
-        self.wait_for_news(action, patience.asked).await.map_err(|_| outcome_unreadable())
+        self.wait_for_news(action, patience.asked).await
     }
 
     /// For `approval: none`. Nobody holds this card's code, so it must not stay open.
@@ -204,9 +205,4 @@ impl Gate {
 
 fn no_action() -> Refusal {
     Refusal::new(Code::UnknownAction, "this session has no such action")
-}
-
-fn outcome_unreadable() -> Refusal {
-    Refusal::new(Code::Unavailable, "the change was confirmed, and the ledger cannot now say how it went")
-        .then("It may have been sent. Do not propose it again; repeat this call with the same code later.")
 }

@@ -47,7 +47,7 @@ impl Gate {
         let ending = match call.offer.action.change() {
             Some(change) => self.unsent_card(&call, change).await,
             None => {
-                let result = self.read(&call, None).await;
+                let result = self.read(&call, Mode::Person, None).await;
                 result.map(|json| Ending::Result(serde_json::from_slice(&json).unwrap_or_default()))
             }
         };

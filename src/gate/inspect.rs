@@ -5,8 +5,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::card::Named;
+use super::reading::Resolver;
 use super::refusal::{Code, Refusal};
-use super::resolve::{Resolver, key_of};
+use super::resolve::key_of;
 use crate::policy::{Change, Data, DoneTest, Evidence, Key, Scope, Var, Verdict};
 
 /// Which of `done`'s conditions hold.

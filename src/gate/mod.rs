@@ -20,6 +20,7 @@ mod plan;
 mod proposal;
 mod propose;
 mod pursuit;
+mod reading;
 mod reads;
 mod refusal;
 mod reply;

@@ -119,7 +119,9 @@ impl Gate {
             return Ok(vec![REBOUND.into()]);
         }
         let was: Plan = self.ledger.plan(&open.id).await?;
-        let now = self.plan(&call.as_of(was.proposed_at), open.id.clone()).await?;
+        let again = call.as_of(was.proposed_at);
+        let _witness = self.witness(&again);
+        let now = self.plan(&again, open.id.clone()).await?;
         Ok(was.changes(&now, call.offer.action.change().is_some_and(|change| change.compare_version)))
     }
 
@@ -173,10 +175,7 @@ impl Gate {
         })?;
 
         // No first step is made until every target has passed.
-        let checked = in_order(
-            found.into_iter().map(|target| Checked::new(self, call, resolver, change, target)).collect(),
-        )
-        .await?;
+        let checked = Checked::all(self, call, resolver, change, found).await?;
         let prepared = in_order(
             checked
                 .into_iter()

@@ -9,17 +9,23 @@ use serde_json::{Map, Value, json};
 
 use super::call::Call;
 use super::card::Named;
+use super::reading::{Resolver, unparsable};
 use super::refusal::{Code, Refusal};
-use super::resolve::{self, Place, Resolved, Resolver};
+use super::resolve::{self, Place, Resolved};
 use super::selections::{Rule, SELECTION_LIFE, Selection};
 use super::{Gate, targets};
 use crate::base::{Id, to_json};
-use crate::policy::{Get, Kind, Read, Select, Template, Var};
+use crate::policy::{Get, Kind, Mode, Read, Select, Template, Var};
 use crate::upstream::Pages;
 
 impl Gate {
-    /// The declared `result`, as JSON text. If the call was approved for `approved`, a `get` must find that.
-    pub(super) async fn read(&self, call: &Call, approved: Option<&Named>) -> Result<Bytes, Refusal> {
+    /// The declared `result`, as JSON text. A `get` must find what was `approved`, and it must need no more than was `granted`.
+    pub(super) async fn read(
+        &self,
+        call: &Call,
+        granted: Mode,
+        approved: Option<&Named>,
+    ) -> Result<Bytes, Refusal> {
         let (resolver, result) = (call.resolver()?, call.offer.action.result.as_ref());
         match &call.offer.action.kind {
             Kind::Read(read) => fixed_read(call, resolver, read, result).await,
@@ -31,7 +37,15 @@ impl Gate {
                         "the target is no longer the one that was approved",
                     ));
                 }
-                let scope = resolver.more_reads(&get.reads, target.scope()).await?;
+                let scope = target.scope();
+                if call.offer.action.approval.mode(&scope)? > granted {
+                    return Err(Refusal::new(
+                        Code::WrongVersion,
+                        "the target changed, and now needs more approval",
+                    )
+                    .then("Call again."));
+                }
+                let scope = resolver.more_reads(&get.reads, scope).await?;
                 Ok(to_json(&result.map_or_else(|| Ok(json!(target.named())), |result| result.value(&scope))?)
                     .into())
             }
@@ -126,7 +140,7 @@ async fn fixed_read(
         Some(Template::Expr(expr)) if expr.is_variable(Var::Body) => {
             let valid = std::str::from_utf8(&response.body)
                 .is_ok_and(|json| serde_json::from_str::<IgnoredAny>(json).is_ok());
-            if valid { Ok(response.body.clone()) } else { Err(resolve::unparsable()) }
+            if valid { Ok(response.body.clone()) } else { Err(unparsable()) }
         }
         Some(result) => {
             Ok(to_json(&result.value(&scope.with_response(response).with_json(Var::Items, items))?).into())

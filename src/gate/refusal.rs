@@ -172,7 +172,11 @@ impl From<SetupError> for Refusal {
 impl From<LedgerError> for Refusal {
     fn from(error: LedgerError) -> Self {
         tracing::error!("{error}");
-        Self::new(Code::Unavailable, error.to_string())
+        // Without the ledger, nobody can say that nothing was sent.
+        Self::new(Code::Unavailable, error.to_string()).then(
+            "Tell an operator. A change that was confirmed, or that needs no approval, may have been sent: \
+             do not propose it again, but repeat the call with its code later.",
+        )
     }
 }
 

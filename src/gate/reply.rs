@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Gate;
-use super::card::{Earlier, Summary};
+use super::card::Earlier;
 use super::code::Bound;
 use super::plan::Plan;
 use super::refusal::{Code, Refusal, whole_seconds};
@@ -159,7 +159,7 @@ impl Gate {
             _ => format!("{explain} Only if they agree, {again}"),
         }
         .into();
-        body["summary"] = json!(self.ledger.summary::<Summary>(&action.id).await?);
+        body["summary"] = self.ledger.summary(&action.id).await?;
         body["confirm"] = code.sign(&self.code_key).into();
         body["approved"] = approved.into();
         body["approval_url"] = self.approval_url(&action.id).into();

@@ -3,25 +3,15 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::card::Named;
+use super::reading::{Resolver, unparsable};
 use super::refusal::{Code, Refusal};
-pub(super) use super::trail::{Heard, Trail};
 use super::trail::{Step, Test};
 use crate::base::text::inert;
-use crate::policy::{
-    Allow, Check, Data, EvalError, Expr, Key, Read, Request, RequestTemplate, Resource, Response, Scope, Var,
-    Verdict,
-};
-use crate::upstream::{Answer, Page, Pages, Provider, ReadError};
-
-/// Reads on behalf of one call, and remembers for the audit log what it was told.
-#[derive(Clone, Copy)]
-pub(super) struct Resolver<'a> {
-    pub provider: &'a Provider,
-    pub trail: &'a Trail,
-}
+use crate::policy::{Allow, Check, Data, EvalError, Expr, Key, Resource, Scope, Var, Verdict};
+use crate::upstream::Pages;
 
 /// What was asked for. If both are given, both must fit.
 #[derive(Clone, Debug, Default)]
@@ -92,7 +82,7 @@ impl Resolved {
     }
 }
 
-impl<'a> Resolver<'a> {
+impl Resolver<'_> {
     /// Resolves `resource`'s ancestors from the top down, one for each of `wanted`.
     pub async fn place(
         &self,
@@ -189,74 +179,6 @@ impl<'a> Resolver<'a> {
             return Ok(None);
         }
         checks.into_iter().try_for_each(|check| check.map(drop)).map(|()| Some(scope))
-    }
-
-    /// Makes `reads` in order, and returns the scope with each as `reads.NAME`.
-    pub async fn more_reads(&self, reads: &[(String, Read)], mut scope: Scope) -> Result<Scope, Refusal> {
-        let mut done = Map::new();
-        for (name, read) in reads {
-            let (response, items) =
-                self.read_whole(read, &scope).await.and_then(|found| found.map_err(Refusal::from)).map_err(
-                    |mut refusal| {
-                        refusal.cause = format!("the read `{name}` failed: {}", refusal.cause);
-                        refusal
-                    },
-                )?;
-            let mut json = response.to_json();
-            json["items"] = items.into();
-            done.insert(name.clone(), json);
-            scope = scope.with_json(Var::Reads, done.clone());
-        }
-        Ok(scope)
-    }
-
-    /// The last answer and, for a read that pages, all its items. The inner error is "not there".
-    pub async fn read_whole(
-        &self,
-        read: &Read,
-        scope: &Scope,
-    ) -> Result<Result<(Arc<Response>, Option<Vec<Value>>), ReadError>, Refusal> {
-        let first = read.request.render(scope)?;
-        let Some(paging) = &read.paging else {
-            let Answer { response, verdict } = self.read(&read.request, &first).await?;
-            return Ok(if verdict == Verdict::Accepted {
-                Ok((response, None))
-            } else {
-                Err(ReadError::refused(&response))
-            });
-        };
-        let mut pages = Pages::new(self.provider, read, paging, scope, first);
-        let (mut last, mut items, mut bytes) = (None, Vec::new(), 0);
-        while let Some(page) = self.next_page(&mut pages).await? {
-            // These items are all held at once, so together they count as one answer.
-            bytes += page.response.body.len();
-            if bytes > self.provider.limits().answer_bytes {
-                let cause = format!(
-                    "a list's pages together are over the limit `answer_bytes` of {}",
-                    self.provider.limits().answer_bytes
-                );
-                return Err(Refusal::new(Code::IncompleteListing, cause));
-            }
-            items.extend(page.items);
-            last = Some(page.response);
-        }
-        Ok(Ok((last.ok_or_else(unparsable)?, Some(items))))
-    }
-
-    pub async fn next_page(&self, pages: &mut Pages<'_>) -> Result<Option<Page>, Refusal> {
-        self.trail.asking();
-        Ok(pages.next().await?.inspect(|page| self.heard(&page.request, &page.response)))
-    }
-
-    pub fn heard(&self, request: &Request, response: &Arc<Response>) {
-        self.trail.heard(request, response, self.provider.service.request_id(response));
-    }
-
-    async fn read(&self, template: &RequestTemplate, request: &Request) -> Result<Answer, Refusal> {
-        self.trail.asking();
-        let answer = self.provider.read(template, request).await?;
-        self.heard(request, &answer.response);
-        Ok(answer)
     }
 
     /// `listed` is what the list held for it, if the list was read.
@@ -433,13 +355,6 @@ pub(super) fn holds(
     what: impl FnOnce() -> String,
 ) -> Result<bool, Refusal> {
     condition.holds(scope).map_err(|error| Refusal::unproven(code, &what(), &error))
-}
-
-pub(super) fn unparsable() -> Refusal {
-    Refusal::new(
-        Code::UpstreamError,
-        "the provider's answer is compressed, or not in the format that the policy expects",
-    )
 }
 
 fn it_of(scope: &Scope) -> Value {

@@ -10,15 +10,17 @@ use tokio_util::sync::CancellationToken;
 
 use super::Gate;
 use super::call::Call;
-use super::check::{Checked, in_order};
+use super::check::Checked;
 use super::plan::{Plan, bounded};
 use super::propose::REBOUND;
 use super::pursuit::Pursuit;
+use super::reading::{Resolver, unparsable};
 use super::refusal::{Refusal, whole_seconds};
-use super::resolve::{Place, Resolver, Trail, Wanted};
+use super::resolve::{Place, Wanted};
+use super::trail::Trail;
 use super::upkeep::Driving;
 use crate::ledger::{Halt, Item, LedgerError, Outgoing, Spent, Status};
-use crate::policy::{Change, Var};
+use crate::policy::{Change, Var, parse_shallow};
 
 pub(super) struct Run {
     pub gate: Arc<Gate>,
@@ -65,7 +67,8 @@ impl Run {
             }
             Err(Drift::Unread(refusal)) => (Some(self.unread(&refusal)), Vec::new()),
         };
-        self.persist(|| self.gate.ledger.stop(self.spent.id().clone(), message.clone(), changes.clone()))
+        let (id, audit) = (self.spent.id(), json!({ "reads": self.call.trail.take() }));
+        self.persist(|| self.gate.ledger.stop(id.clone(), message.clone(), changes.clone(), audit.clone()))
             .await;
     }
 
@@ -83,13 +86,7 @@ impl Run {
         let wanted =
             plan.targets.iter().map(|frozen| Wanted::again(&change.resource, &frozen.target)).collect();
         let found = resolver.find_all(&change.resource, &place.scope, wanted).await?;
-        let mut checked = in_order(
-            found
-                .into_iter()
-                .map(|target| Checked::new(&self.gate, &self.call, resolver, change, target))
-                .collect(),
-        )
-        .await?;
+        let mut checked = Checked::all(&self.gate, &self.call, resolver, change, found).await?;
         let mut changes = plan.ancestor_changes(&place.ancestors);
         changes.extend(
             plan.targets
@@ -148,7 +145,8 @@ impl Run {
         checked: Option<Checked>,
     ) -> Attempt {
         let own_trail = Trail::default();
-        let trail = if checked.is_some() { &self.call.trail } else { &own_trail };
+        // The first item's record also holds the re-read of the whole set.
+        let trail = if position == 0 { &self.call.trail } else { &own_trail };
         let sent = async {
             let resolver = self.call.resolver_with(trail)?;
             let checked = self.reread_one(resolver, change, place, position, checked).await?;
@@ -256,8 +254,9 @@ impl Run {
     async fn approved_read(&self) {
         let target = self.plan.targets.first().map(|frozen| &frozen.target);
         let mut item = Item::new(target.map_or("", |target| &target.id), Status::Succeeded);
-        match self.gate.read(&self.call, target).await.map_err(Drift::from) {
-            Ok(result) => item.result = serde_json::from_slice(&result).ok(),
+        let result = self.gate.read(&self.call, self.plan.approval, target).await;
+        match result.and_then(|result| parse_shallow(&result).ok_or_else(unparsable)).map_err(Drift::from) {
+            Ok(result) => item.result = Some(result),
             Err(Drift::Stale(changes)) => {
                 (item.status, item.changes) =
                     (Status::Stale, changes.iter().map(|change| self.call.masked(change)).collect())

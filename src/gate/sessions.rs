@@ -111,11 +111,11 @@ impl Gate {
         let describe = |offer: &Offer| {
             let action = &offer.action;
             let approval = action.approval.fixed().map_or("varies", |mode| mode.word());
-            let (changes, reversible) =
+            let (is_change, reversible) =
                 (action.change().is_some(), action.change().is_none_or(|change| change.reversible));
             json!({
                 "name": action.name, "description": action.description, "approval": approval,
-                "input_schema": action.signature.schema(), "changes": changes, "reversible": reversible,
+                "input_schema": action.signature.schema(), "is_change": is_change, "reversible": reversible,
                 "tool": action.tool_name(),
             })
         };

@@ -86,8 +86,10 @@ impl Offer {
 impl Gate {
     /// Puts new vault contents and policies into effect, and ends the sessions of agents that are gone.
     pub async fn reconfigure(&self, contents: Contents, catalog: Catalog) -> Result<(), LedgerError> {
-        let secrets = contents.secrets.values().map(|secret| secret.value.expose_secret());
-        self.shared.scrubber.learn(secrets.filter(|secret| secret.len() >= SHORTEST_UNUSED_SECRET));
+        for (name, secret) in &contents.secrets {
+            let value = Some(secret.value.expose_secret());
+            self.shared.scrubber.learn(name, value.filter(|value| value.len() >= SHORTEST_UNUSED_SECRET));
+        }
         self.copy_edits(&contents);
         let offers = self.offers_for(&contents, &catalog);
         let agent = |(name, agent): (&String, &ifmatch_vault::Agent)| {

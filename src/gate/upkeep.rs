@@ -80,7 +80,7 @@ impl Gate {
         for action in self.ledger.adopt(move |id| driven.has(id)).await? {
             let driving = self.driven.enter(&action.id);
             let message = "The server was interrupted, and what was not yet sent was skipped.".to_owned();
-            self.ledger.stop(action.id.clone(), Some(message), Vec::new()).await?;
+            self.ledger.stop(action.id.clone(), Some(message), Vec::new(), json!({})).await?;
             for (position, item) in self.ledger.items(&action.id).await? {
                 let (was, driving) = (item.status, driving.clone());
                 let Some(mut pursuit) = Pursuit::resume(self.clone(), &action, position, item) else {

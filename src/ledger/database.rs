@@ -12,7 +12,7 @@ pub(super) const MIGRATIONS: &[&str] = &["
         id TEXT PRIMARY KEY, session TEXT NOT NULL, agent TEXT NOT NULL, call TEXT NOT NULL, subject TEXT NOT NULL,
         status TEXT NOT NULL, created BIGINT NOT NULL, finished BIGINT, sealed BYTEA NOT NULL
     );
-    CREATE INDEX actions_by_status ON actions (status, created);
+    CREATE INDEX actions_by_status ON actions (status, created, agent);
     CREATE INDEX actions_by_call ON actions (call, status, created);
     CREATE INDEX actions_by_age ON actions (created);
     CREATE INDEX denials ON actions (subject, created) WHERE status = 'denied';

@@ -1,7 +1,7 @@
 //! The authority on sessions, actions and target locks.
 //!
 //! Every state change is one transaction that also stores its audit record, and several
-//! callers share one sync. Rows are sealed, and open ones are anchored in memory, so that
+//! callers share one sync. Rows are sealed, and a lone server holds the live ones in memory, so that
 //! editing or restoring the file under a running server forges and revives nothing.
 //! Sending a change takes a [`Permit`], which only a committed intent yields.
 
@@ -23,8 +23,10 @@ mod watch;
 #[cfg(test)]
 mod tests;
 
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ifmatch_vault::{Cipher, Key};
 use tokio::sync::{mpsc, oneshot};
@@ -46,6 +48,10 @@ use watch::Published;
 
 /// Transactions that share one sync.
 const BATCH: usize = 256;
+/// Much of a commit's cost is the same whatever it holds, so after a crowded batch the next is given
+/// time to grow: this long for each job of the last, up to the crowd's upper bound.
+const GATHER: Duration = Duration::from_micros(200);
+const CROWD: RangeInclusive<usize> = 5..=25;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum LedgerError {
@@ -146,7 +152,11 @@ fn commit_in_batches(
     }
     let writer = std::thread::Builder::new().name("ledger".into()).spawn(move || {
         while queue.blocking_recv_many(&mut batch, BATCH) > 0 {
+            let jobs = batch.len();
             store.commit(std::mem::take(&mut batch));
+            if jobs >= *CROWD.start() {
+                std::thread::sleep(GATHER * jobs.min(*CROWD.end()) as u32);
+            }
         }
     });
     writer.map(drop).map_err(|error| LedgerError::Database(error.to_string()))

@@ -1,4 +1,4 @@
-//! The stop switch: no change goes out while it is on. Reads go on.
+//! Pausing: no change goes out until someone resumes. Reads go on.
 
 use std::collections::BTreeMap;
 

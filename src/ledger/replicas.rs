@@ -78,7 +78,7 @@ impl Tx<'_> {
 
     /// Tells the other replicas that something has changed.
     pub(super) fn broadcast(&mut self, id: &Id) -> Result<()> {
-        if self.replica().is_some() {
+        if !self.is_alone() {
             let append = "INSERT INTO changes SELECT coalesce(max(position), 0) + 1, $1, $2 FROM changes";
             self.run(append, &[id.into(), (&self.run_id()).into()])?;
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::pause::PAUSES;
 use super::rows::{Action, Session};
-use super::store::Effect;
+use super::store::{Effect, Held};
 use super::tx::Tx;
 use super::{LedgerError, Result};
 use crate::audit::Record;
@@ -25,11 +25,10 @@ impl Tx<'_> {
         }
         self.join()?;
         self.recopy()?;
-        if let Some(sealed) = self.first("SELECT sealed FROM switches WHERE id = $1", &[PAUSES.into()])? {
-            self.anchor(&PAUSES.into(), Some(&sealed));
-        }
+        let pauses = self.pauses()?;
+        self.hold(&PAUSES.into(), Some(Held::Pauses(pauses)));
         self.reload()?;
-        if self.replica().is_some() {
+        if !self.is_alone() {
             return Ok(());
         }
         for row in self.run("SELECT id, sealed FROM actions WHERE status = 'confirmation_required'", &[])? {
@@ -46,7 +45,7 @@ impl Tx<'_> {
         if self.store.in_doubt {
             self.recopy()?;
         }
-        if self.replica().is_none() {
+        if self.is_alone() {
             return Ok(());
         }
         let mut seen = self.store.seen;
@@ -79,7 +78,7 @@ impl Tx<'_> {
         let mut sessions = Vec::new();
         for row in self.run("SELECT id, sealed FROM sessions", &[])? {
             let session: Session = self.open(&format!("session {}", row[0].text()), &row[1])?;
-            self.anchor(&session.id, Some(&row[1]));
+            self.hold(&session.id, Some(Held::Session(session.clone())));
             sessions.push(Arc::new(session));
         }
         self.store.published.replace_sessions(|_| true, sessions);

@@ -73,7 +73,6 @@ pub struct Action {
     pub passkey: bool,
     pub created: Timestamp,
     pub expires: Deadline,
-    #[serde(flatten)]
     pub state: State,
 }
 

@@ -232,13 +232,19 @@ impl Ledger {
     }
 
     /// Says that no more items will be tried, and why. With `changes`, the whole set was stale.
-    pub async fn stop(&self, id: Id, message: Option<String>, changes: Vec<String>) -> Result<()> {
+    pub async fn stop(
+        &self,
+        id: Id,
+        message: Option<String>,
+        changes: Vec<String>,
+        audit: Value,
+    ) -> Result<()> {
         self.transact(move |tx| {
             let Some(mut action) = tx.action(&id)?.filter(|action| action.state.running) else {
                 return Ok(());
             };
             (action.state.running, action.state.message, action.state.changes) = (false, message, changes);
-            tx.restate(&mut action, json!({}))
+            tx.restate(&mut action, audit)
         })
         .await
     }

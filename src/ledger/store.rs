@@ -7,7 +7,8 @@ use ifmatch_vault::{Cipher, Digest};
 use tokio::sync::oneshot;
 
 use super::database::{Cell, Database};
-use super::rows::Session;
+use super::pause::Pauses;
+use super::rows::{Action, Session};
 use super::tx::Tx;
 use super::watch::Published;
 use super::{LedgerError, Result};
@@ -19,8 +20,11 @@ pub(super) struct Store {
     pub cipher: Cipher,
     pub clock: Clock,
     pub published: Arc<Published>,
-    /// The hash of each row that can still grant something, as we last wrote it.
-    pub anchors: HashMap<Id, Digest>,
+    /// A seal shows that we wrote a row once, and not that we wrote it last. So a lone server reads
+    /// from here whatever can still grant something. Replicas must trust the database.
+    pub held: HashMap<Id, Held>,
+    /// Whether the job under way has written a row.
+    pub written: bool,
     /// What the open transaction has done besides writing rows.
     pub effects: Vec<Effect>,
     pub outbox_position: u64,
@@ -35,9 +39,16 @@ pub(super) struct Store {
     pub in_doubt: bool,
 }
 
+pub(super) enum Held {
+    Session(Session),
+    /// One that has not finished.
+    Action(Box<Action>),
+    Pauses(Pauses),
+}
+
 pub(super) enum Effect {
     /// Already applied; holds what to put back on a rollback.
-    Anchored(Id, Option<Digest>),
+    Held(Id, Option<Held>),
     Recorded(u64, Record),
     Session(Digest, Option<Arc<Session>>),
     Changed(Id),
@@ -45,7 +56,7 @@ pub(super) enum Effect {
 
 /// Tells a caller how its job ended, given how the commit did.
 type Reply = Box<dyn FnOnce(Result<()>) + Send>;
-type Work = Box<dyn FnOnce(Result<&mut Tx<'_>>) -> (bool, Reply) + Send>;
+type Work = Box<dyn FnOnce(Result<&mut Tx<'_>>) -> (Option<LedgerError>, Reply) + Send>;
 
 pub(super) struct Job(Work);
 
@@ -56,7 +67,10 @@ impl Job {
     ) -> Self {
         Self(Box::new(move |tx| {
             let outcome = tx.and_then(work);
-            (outcome.is_ok(), Box::new(move |committed| drop(reply.send(committed.and(outcome)))))
+            (
+                outcome.as_ref().err().cloned(),
+                Box::new(move |committed| drop(reply.send(committed.and(outcome)))),
+            )
         }))
     }
 }
@@ -76,7 +90,8 @@ impl Store {
             cipher,
             clock,
             published,
-            anchors: HashMap::new(),
+            held: HashMap::new(),
+            written: false,
             effects: Vec::new(),
             outbox_position,
             log,
@@ -95,18 +110,15 @@ impl Store {
         let mut health = self.database.begin().and_then(|()| Tx::new(self).catch_up());
         let mut replies = Vec::with_capacity(batch.len());
         for Job(work) in batch {
-            let mark = self.effects.len();
-            health = health.and_then(|()| self.database.run("SAVEPOINT job", &[]).map(drop));
-            let (succeeded, reply) = match &health {
+            self.written = false;
+            let (failure, reply) = match &health {
                 Ok(()) => work(Ok(&mut Tx::new(self))),
                 Err(error) => work(Err(error.clone())),
             };
             replies.push(reply);
-            if !succeeded {
-                self.undo(mark);
-                health = health.and_then(|()| self.database.run("ROLLBACK TO SAVEPOINT job", &[]).map(drop));
-            }
-            health = health.and_then(|()| self.database.run("RELEASE SAVEPOINT job", &[]).map(drop));
+            // A job that fails half-way takes its batch with it. That is rare, and savepoints would cost every job.
+            let spoils = |error: &LedgerError| self.written || !matches!(error, LedgerError::Tampered);
+            health = health.and(failure.filter(spoils).map_or(Ok(()), Err));
         }
         let committed = self.finish(health);
         replies.into_iter().for_each(|reply| reply(committed.clone()));
@@ -133,12 +145,12 @@ impl Store {
         self.in_doubt = committed.is_err();
         if let Err(error) = committed {
             let _ = self.database.run("ROLLBACK", &[]);
-            self.undo(0);
+            self.undo();
             return Err(error);
         }
         for effect in self.effects.drain(..) {
             match effect {
-                Effect::Anchored(..) => {}
+                Effect::Held(..) => {}
                 Effect::Recorded(ledger, record) => {
                     self.log.append_copy(&record, Copied { ledger, vault: 0 })
                 }
@@ -152,11 +164,11 @@ impl Store {
         Ok(())
     }
 
-    fn undo(&mut self, mark: usize) {
-        for effect in self.effects.drain(mark..).rev() {
+    fn undo(&mut self) {
+        for effect in self.effects.drain(..).rev() {
             match effect {
-                Effect::Anchored(id, Some(before)) => drop(self.anchors.insert(id, before)),
-                Effect::Anchored(id, None) => drop(self.anchors.remove(&id)),
+                Effect::Held(id, Some(before)) => drop(self.held.insert(id, before)),
+                Effect::Held(id, None) => drop(self.held.remove(&id)),
                 _ => {}
             }
         }

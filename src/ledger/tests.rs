@@ -154,7 +154,7 @@ async fn finished_actions_leave_after_the_retention_period_and_unfinished_ones_s
     for claim in [finished, running] {
         assert!(matches!(ledger.spend(claim).await, Ok(Spend::Spent(_))));
     }
-    ledger.stop(ids[0].clone(), None, Vec::new()).await.unwrap();
+    ledger.stop(ids[0].clone(), None, Vec::new(), serde_json::json!({})).await.unwrap();
     for kept in [true, false] {
         fixture.clock.shift_wall(SignedDuration::from_mins(40));
         ledger.sweep(HOUR).await.unwrap();
@@ -186,4 +186,19 @@ async fn a_newer_ledger_is_refused_and_left_alone() {
     let before = std::fs::read(&path).unwrap();
     assert!(matches!(fixture.open().await, Err(LedgerError::Newer(99))));
     assert_eq!(std::fs::read(&path).unwrap(), before);
+}
+
+#[tokio::test]
+async fn a_job_that_fails_half_way_leaves_nothing_behind() {
+    let fixture = Fixture::new();
+    let (ledger, _log) = fixture.open().await.unwrap();
+    let id = fixture.propose(&ledger, ["a", "b"]).await.action;
+    let expiring = id.clone();
+    let failed = ledger.transact(move |tx| {
+        let mut action = tx.action(&expiring)?.unwrap();
+        tx.expire(&mut action, "of a test").and(Err::<(), _>(LedgerError::Tampered))
+    });
+    assert!(failed.await.is_err());
+    assert_eq!(ledger.with_status(Status::ConfirmationRequired).await.unwrap()[0].id, id);
+    assert!(!fixture.events().contains(&"expired".to_owned()));
 }

@@ -1,4 +1,4 @@
-//! Reading and writing rows within a transaction. All sealing and anchoring happens here.
+//! Reading and writing rows within a transaction. All sealing happens here.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use serde_json::json;
 use super::database::Cell;
 use super::pause::{PAUSES, Pauses};
 use super::rows::{Action, Item, Moment, Session, Status};
-use super::store::{Effect, Store};
+use super::store::{Effect, Held, Store};
 use super::{LedgerError, Result};
 use crate::audit::{Record, Subject};
 use crate::base::{Clock, Id, to_json};
@@ -41,6 +41,7 @@ impl<'a> Tx<'a> {
     }
 
     pub fn run(&mut self, sql: &str, values: &[Cell]) -> Result<Vec<Vec<Cell>>> {
+        self.store.written |= !sql.starts_with("SELECT");
         self.store.database.run(sql, values)
     }
 
@@ -80,8 +81,11 @@ impl<'a> Tx<'a> {
     }
 
     pub fn session(&mut self, id: &Id) -> Result<Option<Session>> {
-        let sealed = self.first("SELECT sealed FROM sessions WHERE id = $1", &[id.into()])?;
-        self.check_anchor(id, sealed.as_ref(), sealed.is_some())?;
+        let sealed = match self.store.held.get(id) {
+            Some(Held::Session(session)) => return Ok(Some(session.clone())),
+            _ if self.is_alone() => None,
+            _ => self.first("SELECT sealed FROM sessions WHERE id = $1", &[id.into()])?,
+        };
         sealed.map(|sealed| self.open(&format!("session {id}"), &sealed)).transpose()
     }
 
@@ -99,7 +103,7 @@ impl<'a> Tx<'a> {
 
     pub fn put_session(&mut self, session: &Session) -> Result<()> {
         let sealed = self.seal(&format!("session {}", session.id), session);
-        self.anchor(&session.id, Some(&sealed));
+        self.hold(&session.id, Some(Held::Session(session.clone())));
         let upsert =
             "INSERT INTO sessions VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET sealed = excluded.sealed";
         self.run(upsert, &[(&session.id).into(), sealed])?;
@@ -108,7 +112,7 @@ impl<'a> Tx<'a> {
     }
 
     pub fn remove_session(&mut self, session: &Session) -> Result<()> {
-        self.anchor(&session.id, None);
+        self.hold(&session.id, None);
         self.run("DELETE FROM sessions WHERE id = $1", &[(&session.id).into()])?;
         self.store.effects.push(Effect::Session(session.token_hash, None));
         self.announce(&session.id)
@@ -116,12 +120,10 @@ impl<'a> Tx<'a> {
 
     /// An action as it stands now: a card past its time is expired on the way.
     pub fn action(&mut self, id: &Id) -> Result<Option<Action>> {
-        let sealed = self.first("SELECT sealed FROM actions WHERE id = $1", &[id.into()])?;
-        let mut action: Option<Action> =
-            sealed.as_ref().map(|sealed| self.open(&format!("action {id}"), sealed)).transpose()?;
-        if id.as_str().starts_with("act_") {
-            self.check_anchor(id, sealed.as_ref(), action.as_ref().is_some_and(Action::is_open))?;
-        }
+        let mut action = match self.store.held.get(id) {
+            Some(Held::Action(action)) => Some(Action::clone(action)),
+            _ => self.stored_action(id)?,
+        };
         if let Some(action) =
             action.as_mut().filter(|action| action.is_open() && self.clock().passed(action.expires))
         {
@@ -151,7 +153,7 @@ impl<'a> Tx<'a> {
 
     pub fn put_action(&mut self, action: &Action) -> Result<()> {
         let sealed = self.seal(&format!("action {}", action.id), action);
-        self.anchor(&action.id, action.is_open().then_some(&sealed));
+        self.hold(&action.id, (!action.status().is_final()).then(|| Held::Action(action.clone().into())));
         let finished = match action.status() {
             // A denial holds until its card would have expired.
             Status::Denied => action.expires.wall.into(),
@@ -224,14 +226,16 @@ impl<'a> Tx<'a> {
     }
 
     pub fn pauses(&mut self) -> Result<Pauses> {
+        if let Some(Held::Pauses(pauses)) = self.store.held.get(&PAUSES.into()) {
+            return Ok(pauses.clone());
+        }
         let sealed = self.first("SELECT sealed FROM switches WHERE id = $1", &[PAUSES.into()])?;
-        self.check_anchor(&PAUSES.into(), sealed.as_ref(), sealed.is_some())?;
         sealed.map_or(Ok(Pauses::default()), |sealed| self.open(PAUSES, &sealed))
     }
 
     pub fn put_pauses(&mut self, pauses: &Pauses) -> Result<()> {
         let sealed = self.seal(PAUSES, pauses);
-        self.anchor(&PAUSES.into(), Some(&sealed));
+        self.hold(&PAUSES.into(), Some(Held::Pauses(pauses.clone())));
         self.announce(&PAUSES.into())?;
         let upsert =
             "INSERT INTO switches VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET sealed = excluded.sealed";
@@ -252,23 +256,26 @@ impl<'a> Tx<'a> {
         serde_json::from_slice(&plain).map_err(|_| LedgerError::Tampered)
     }
 
-    pub fn anchor(&mut self, id: &Id, sealed: Option<&Cell>) {
-        // Replicas write too, so there the database itself must be trusted not to put rows back.
-        if self.store.replica.is_some() {
-            return;
+    pub fn hold(&mut self, id: &Id, row: Option<Held>) {
+        if self.is_alone() {
+            let before = match row {
+                Some(row) => self.store.held.insert(id.clone(), row),
+                None => self.store.held.remove(id),
+            };
+            self.store.effects.push(Effect::Held(id.clone(), before));
         }
-        let before = match sealed {
-            Some(sealed) => self.store.anchors.insert(id.clone(), Digest::of(sealed.bytes())),
-            None => self.store.anchors.remove(id),
-        };
-        self.store.effects.push(Effect::Anchored(id.clone(), before));
     }
 
-    /// A seal shows that we wrote a row once. The anchor shows that we wrote it last.
-    fn check_anchor(&self, id: &Id, sealed: Option<&Cell>, grants: bool) -> Result<()> {
-        let found = sealed
-            .filter(|_| grants && self.store.replica.is_none())
-            .map(|sealed| Digest::of(sealed.bytes()));
-        if found.as_ref() == self.store.anchors.get(id) { Ok(()) } else { Err(LedgerError::Tampered) }
+    pub fn is_alone(&self) -> bool {
+        self.store.replica.is_none()
+    }
+
+    fn stored_action(&mut self, id: &Id) -> Result<Option<Action>> {
+        let sealed = self.first("SELECT sealed FROM actions WHERE id = $1", &[id.into()])?;
+        match sealed.map(|sealed| self.open::<Action>(&format!("action {id}"), &sealed)).transpose()? {
+            // A lone server holds every open card, so this one was put back.
+            Some(action) if action.is_open() && self.is_alone() => Err(LedgerError::Tampered),
+            action => Ok(action),
+        }
     }
 }

@@ -93,7 +93,7 @@ impl CardView {
             (card.approvals > 1).then(|| format!("{} different approvers", card.approvals)),
             card.passkey.then(|| "A passkey".to_owned()),
         ];
-        let only_changes = |text: &str| card.changes.then(|| text.to_owned());
+        let only_changes = |text: &str| card.is_change.then(|| text.to_owned());
         let rows = [
             row("Target", Plain, targets),
             row("Account", Plain, card.account.iter().chain(&card.parents).map(owner)),

@@ -14,6 +14,8 @@ use crate::base::text::{inert, suggest};
 /// An MCP tool takes these beside the operation's own arguments.
 const RESERVED: &[&str] = &["confirm", "reason"];
 const LONGEST_KEY: i64 = 1024;
+/// Masking a value takes several hundred times its size in memory.
+const SENSITIVE_BYTES: usize = 16 << 10;
 
 #[derive(Debug, Default)]
 pub struct Signature {
@@ -92,6 +94,12 @@ impl Signature {
         }
         for param in &self.params {
             match (given.get_mut(&param.name), &param.default) {
+                (Some(value), _) if param.sensitive && value.to_string().len() > SENSITIVE_BYTES => {
+                    return Err(ArgsError(format!(
+                        "`{}` must be at most {SENSITIVE_BYTES} bytes",
+                        param.name
+                    )));
+                }
                 (Some(value), _) => {
                     param.check(value).map_err(|rule| ArgsError(format!("`{}` must {rule}", param.name)))?
                 }

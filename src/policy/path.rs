@@ -6,7 +6,7 @@ use super::cursor::{Cursor, all};
 use super::expr::Expr;
 use super::names::{Names, Uses};
 use super::request::BuildError;
-use super::scope::{Scope, Var};
+use super::scope::Scope;
 use super::template::{Piece, scalar_text};
 
 /// Everything but RFC 3986's unreserved characters.
@@ -48,12 +48,12 @@ impl Path {
             Piece::Expr(source) => {
                 let inner = source.trim().strip_prefix("segments(").and_then(|rest| rest.strip_suffix(')'));
                 let expr = Expr::compile(inner.unwrap_or(source), at, &names)?;
-                if inner.is_some() && !fixed && expr.uses.has(Var::Args) {
+                if inner.is_some() && !fixed && expr.uses.agent_input() {
                     return at.error(
                         "this would let an agent supply the whole address; put a fixed segment in front",
                     );
                 }
-                fixed |= !expr.uses.has(Var::Args);
+                fixed |= !expr.uses.agent_input();
                 Some(Piece::Expr(Slot { expr, several: inner.is_some() }))
             }
         });

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::cursor::{Cursor, Fields, all};
 use super::expr::Expr;
 use super::grammar;
+use super::link::next_link;
 use super::names::{Names, Uses};
 use super::params::is_identifier;
 use super::parts::Parts;
@@ -92,16 +93,21 @@ impl Read {
 
     /// `scope` holds the page just read, its number as `page` and its `items`.
     pub fn next(&self, first: &Request, scope: &Scope) -> Result<Next, BuildError> {
-        let link = scope.response().and_then(|response| response.next_link());
+        let link = scope.response().map_or(Ok(None), |response| next_link(&response.headers));
         let mut request = first.clone();
         match (self.paging.as_ref().and_then(|paging| paging.next.as_ref()), link) {
-            (None, Some(_)) => {
+            (None | Some(Step::LinkHeader), Err(_)) => {
+                return Ok(Next::Unreachable(
+                    "the provider's `Link` header is malformed or names two next pages",
+                ));
+            }
+            (None, Ok(Some(_))) => {
                 return Ok(Next::Unreachable(
                     "the provider links to a next page, and the policy has no `next`",
                 ));
             }
-            (None | Some(Step::LinkHeader), None) => return Ok(Next::End),
-            (Some(Step::LinkHeader), Some(link)) => self.request.follow(link, &mut request)?,
+            (None | Some(Step::LinkHeader), Ok(None)) => return Ok(Next::End),
+            (Some(Step::LinkHeader), Ok(Some(link))) => self.request.follow(link, &mut request)?,
             (Some(Step::Url { more, .. } | Step::Parts { more, .. }), _) if !more.holds(scope)? => {
                 return Ok(Next::End);
             }

@@ -12,6 +12,8 @@ use super::grammar;
 use super::names::Names;
 use super::scope::Data;
 
+const DEEPEST: usize = 64;
+
 /// An answer whose body is JSON text, whatever the provider sent. It is parsed only if an
 /// expression looks into it.
 pub struct Response {
@@ -72,22 +74,6 @@ impl Response {
         json
     }
 
-    /// The `rel="next"` address of the `Link` header (RFC 8288).
-    pub fn next_link(&self) -> Option<&str> {
-        let values = self.headers.get_all("link").iter().filter_map(|value| value.to_str().ok());
-        values.flat_map(|value| value.split('<').skip(1)).find_map(|link| {
-            let (address, parameters) = link.split_once('>')?;
-            let relations = parameters.split([';', ',']).find_map(|parameter| {
-                parameter.split_once('=').filter(|(name, _)| name.trim().eq_ignore_ascii_case("rel"))
-            })?;
-            relations
-                .1
-                .split([' ', '"'])
-                .any(|relation| relation.eq_ignore_ascii_case("next"))
-                .then_some(address)
-        })
-    }
-
     pub(super) fn status_data(&self) -> &Arc<Data> {
         self.status_data.get_or_init(|| Data::new(self.status.as_u16()))
     }
@@ -104,11 +90,21 @@ impl Response {
 
     /// An error page that is not JSON counts as `{}`, so that rules can still read its status.
     pub fn body_data(&self) -> Option<&Arc<Data>> {
-        let parse = || {
-            serde_json::from_slice(&self.body).ok().or_else(|| (!self.status.is_success()).then(|| json!({})))
-        };
+        let parse = || parse_shallow(&self.body).or_else(|| (!self.status.is_success()).then(|| json!({})));
         self.body_data.get_or_init(|| parse().map(Data::new::<Value>)).as_ref()
     }
+}
+
+/// What is built from a provider's JSON gets stored, wrapped in a few more levels, and must still parse then.
+pub fn parse_shallow(json: &[u8]) -> Option<Value> {
+    fn fits(value: &Value, levels: usize) -> bool {
+        match value {
+            Value::Array(items) => levels > 0 && items.iter().all(|item| fits(item, levels - 1)),
+            Value::Object(map) => levels > 0 && map.values().all(|item| fits(item, levels - 1)),
+            _ => true,
+        }
+    }
+    serde_json::from_slice(json).ok().filter(|value| fits(value, DEEPEST))
 }
 
 impl Cursor<'_> {
@@ -128,24 +124,5 @@ impl Cursor<'_> {
             ]);
             Some(Rule { when: when?, then: then? })
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_next_link_is_found_among_others() {
-        for (header, next) in [
-            (r#"<https://a/?p=1>; rel="prev", <https://a/?p=3,4>; rel="next""#, Some("https://a/?p=3,4")),
-            (r#"</b>;title="x";REL=Next,</c>; rel=last"#, Some("/b")),
-            (r#"</b>; rel="last next""#, Some("/b")),
-            (r#"</next>; rel="last"; title="next""#, None),
-            ("<", None),
-        ] {
-            let headers = HeaderMap::from_iter([(http::header::LINK, header.parse().unwrap())]);
-            assert_eq!(Response::new(StatusCode::OK, headers, Bytes::new()).next_link(), next, "{header}");
-        }
     }
 }

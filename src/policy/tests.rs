@@ -61,6 +61,7 @@ fn a_mistake_is_refused_at_its_place_with_its_cause() {
             "method: DELETE\n      path: /reports",
             "a read may not change anything",
         ),
+        ("path: /teams/${id}", "path: /${segments(id)}", "supply the whole address"),
         ("method: POST", "method: ${args.item}", "never supplies the method"),
         (
             "      query:\n        topic: ${args.topic}",

@@ -6,10 +6,12 @@
 //! answer is scrubbed of credentials as it arrives.
 
 mod auth;
+mod escapes;
 mod network;
 mod paging;
 mod provider;
 mod scrub;
+mod tickets;
 mod transport;
 mod wire;
 mod xml;

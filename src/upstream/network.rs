@@ -16,15 +16,17 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use rustls::ClientConfig;
+use rustls::client::Resumption;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use rustls::{CipherSuite, ClientConfig};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 use tower_service::Service;
 
 use super::SetupError;
+use super::tickets::Tickets;
 use super::transport::{Connection, Dialer, Exchange, Failure, Identity, Transport};
 use crate::policy::{Origin, Url};
 
@@ -83,15 +85,20 @@ pub fn client_config(ca_pem: Option<&str>, identity: Option<Identity>) -> Result
         .ok()
         .filter(|found| found.is_empty() == ca_pem.is_none())
         .ok_or(SetupError::Authorities)?;
-    let crypto = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let mut crypto = rustls::crypto::aws_lc_rs::default_provider();
+    // Each change has a handshake of its own, and processors speed up SHA-256 but not SHA-384.
+    crypto.cipher_suites.sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
+    let crypto = Arc::new(crypto);
     let verifier = rustls_platform_verifier::Verifier::new_with_extra_roots(authorities, crypto.clone())?;
     let builder = ClientConfig::builder_with_provider(crypto).with_safe_default_protocol_versions()?;
     // rustls calls any verifier but its own dangerous. This one checks all that the default does.
     let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
-    Ok(match identity {
+    let mut config = match identity {
         Some((chain, key)) => builder.with_client_auth_cert(chain, key)?,
         None => builder.with_no_client_auth(),
-    })
+    };
+    config.resumption = Resumption::store(Arc::new(Tickets::default()));
+    Ok(config)
 }
 
 struct Http {

@@ -1,44 +1,65 @@
 //! Masking credentials that a provider echoes: plain, JSON-escaped, percent-encoded or in base64.
 
 use std::borrow::Cow;
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use aho_corasick::{AhoCorasick, MatchKind};
+use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use arc_swap::ArcSwapOption;
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use bytes::Bytes;
 
+use super::escapes::Escape;
 use crate::base::{lock, to_json};
 
 const MASK: &str = "[masked]";
-/// Layers of escaping to look through, as in JSON inside a URL inside JSON.
-const LAYERS: usize = 3;
+/// Layers of escaping to look through, as in wrapped base64 in JSON inside a URL inside JSON.
+const LAYERS: usize = 4;
 /// Short-lived tokens to remember. Older ones have long expired.
 const DERIVED: usize = 64;
+/// Values to remember for each secret, so that one which rotates for years does not fill memory.
+const GENERATIONS: usize = 16;
+/// The fastest automaton takes some 300 bytes for each byte that it looks for.
+const FAST_BYTES: usize = 4 << 10;
 /// A shorter piece of base64 would match by chance.
 const SHORTEST_FRAGMENT: usize = 6;
 
-/// Knows every credential that this process has used, so that replacing one unmasks nothing.
+/// Knows the credentials that this process has lately used, so that replacing one unmasks nothing.
 #[derive(Default)]
 pub struct Scrubber {
-    known: Mutex<(BTreeSet<String>, VecDeque<String>)>,
+    known: Mutex<Known>,
     matcher: ArcSwapOption<AhoCorasick>,
+}
+
+/// Newest first.
+#[derive(Default)]
+struct Known {
+    stored: BTreeMap<String, VecDeque<Vec<String>>>,
+    derived: VecDeque<String>,
 }
 
 impl Scrubber {
     pub fn of<'a>(secrets: impl IntoIterator<Item = &'a str>) -> Self {
         let scrubber = Self::default();
-        scrubber.learn(secrets);
+        scrubber.learn("", secrets);
         scrubber
     }
 
-    pub fn learn<'a>(&self, secrets: impl IntoIterator<Item = &'a str>) {
+    /// `parts` are of the secret `name` as it is now.
+    pub fn learn<'a>(&self, name: &str, parts: impl IntoIterator<Item = &'a str>) {
+        let parts = Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty()).map(str::to_owned));
+        if parts.is_empty() {
+            return;
+        }
         let mut known = lock(&self.known);
-        let before = known.0.len();
-        known.0.extend(secrets.into_iter().filter(|secret| !secret.is_empty()).map(str::to_owned));
-        if known.0.len() > before {
+        let generations = known.stored.entry(name.to_owned()).or_default();
+        let before = generations.len();
+        generations.retain(|earlier| *earlier != parts);
+        let is_new = generations.len() == before;
+        generations.push_front(parts);
+        generations.truncate(GENERATIONS);
+        if is_new {
             self.rebuild(&known);
         }
     }
@@ -46,8 +67,8 @@ impl Scrubber {
     /// For a token that was obtained with a stored credential. Call it before the token is used.
     pub fn learn_derived(&self, token: &str) {
         let mut known = lock(&self.known);
-        known.1.push_front(token.to_owned());
-        known.1.truncate(DERIVED);
+        known.derived.push_front(token.to_owned());
+        known.derived.truncate(DERIVED);
         self.rebuild(&known);
     }
 
@@ -92,14 +113,20 @@ impl Scrubber {
         masked.into()
     }
 
-    fn rebuild(&self, (stored, derived): &(BTreeSet<String>, VecDeque<String>)) {
+    fn rebuild(&self, Known { stored, derived }: &Known) {
         let patterns: BTreeSet<_> = stored
-            .iter()
+            .values()
+            .flatten()
+            .flatten()
             .chain(derived)
             .flat_map(|secret| spellings(secret))
             .filter(|form| !form.is_empty())
             .collect();
-        let matcher = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(patterns);
+        let large = patterns.iter().map(String::len).sum::<usize>() > FAST_BYTES;
+        let matcher = AhoCorasick::builder()
+            .kind(large.then_some(AhoCorasickKind::ContiguousNFA))
+            .match_kind(MatchKind::LeftmostLongest)
+            .build(patterns);
         self.matcher.store(Some(Arc::new(
             matcher.expect("the vault's secrets are far below the automaton's size limit"),
         )));
@@ -123,57 +150,25 @@ fn spellings(secret: &str) -> Vec<String> {
 
 fn finds(matcher: &AhoCorasick, bytes: &[u8], layers: usize) -> bool {
     matcher.is_match(bytes)
-        || (layers > 0
-            && ESCAPES.iter().any(|&kind| {
-                unescaped(bytes, kind, |_| {}).is_some_and(|inner| finds(matcher, &inner, layers - 1))
-            }))
+        || Escape::within(layers).any(|(kind, layers)| {
+            kind.undone(bytes, |_| {}).is_some_and(|inner| finds(matcher, &inner, layers))
+        })
 }
 
 fn places(matcher: &AhoCorasick, bytes: &[u8], layers: usize) -> Vec<Range<usize>> {
     let mut found: Vec<_> = matcher.find_iter(bytes).map(|found| found.range()).collect();
-    for kind in ESCAPES.into_iter().filter(|_| layers > 0) {
-        let mut origins = Vec::new();
-        let Some(inner) = unescaped(bytes, kind, |at| origins.push(at)) else { continue };
-        let origin = |at: usize| origins.get(at).copied().unwrap_or(bytes.len());
-        found.extend(
-            places(matcher, &inner, layers - 1)
-                .into_iter()
-                .map(|place| origin(place.start)..origin(place.end)),
-        );
+    for (kind, layers) in Escape::within(layers) {
+        // The origins are eight times the text, so they are gathered only for a layer that has a secret.
+        let Some(inner) = kind.undone(bytes, |_| {}) else { continue };
+        let places = places(matcher, &inner, layers);
+        if !places.is_empty() {
+            let mut origins = Vec::new();
+            kind.undone(bytes, |at| origins.push(at));
+            let origin = |at: usize| origins.get(at).copied().unwrap_or(bytes.len());
+            found.extend(places.into_iter().map(|place| origin(place.start)..origin(place.end)));
+        }
     }
     found
-}
-
-/// Each is undone by itself, since a secret may hold what looks like the other.
-const ESCAPES: [u8; 2] = [b'\\', b'%'];
-
-/// Undoes one layer of one kind of escape, telling `origin` where each byte came from.
-/// `None` if there was none to undo.
-fn unescaped(bytes: &[u8], kind: u8, mut origin: impl FnMut(usize)) -> Option<Vec<u8>> {
-    memchr::memchr(kind, bytes)?;
-    let (mut plain, mut at) = (Vec::with_capacity(bytes.len()), 0);
-    while at < bytes.len() {
-        let before = plain.len();
-        let length = match bytes[at..] {
-            [first, ..] if first != kind => None,
-            [b'%', high, low, ..] => hex::decode([high, low]).ok().map(|byte| plain.extend(byte)).map(|()| 3),
-            // Two bytes, or six, or a surrogate pair's twelve.
-            [b'\\', ..] => [2, 6, 12].into_iter().find(|length| {
-                let quoted = bytes.get(at..at + length).map(|escape| [b"\"", escape, b"\""].concat());
-                quoted
-                    .and_then(|quoted| serde_json::from_slice::<String>(&quoted).ok())
-                    .map(|text| plain.extend(text.bytes()))
-                    .is_some()
-            }),
-            _ => None,
-        };
-        if length.is_none() {
-            plain.push(bytes[at]);
-        }
-        (before..plain.len()).for_each(|_| origin(at));
-        at += length.unwrap_or(1);
-    }
-    (plain.len() < bytes.len()).then_some(plain)
 }
 
 /// The length of the JSON string, number or single other byte that `json` begins with.
@@ -234,6 +229,28 @@ mod tests {
                 assert!(masked.as_str().unwrap().len() <= MASK.len() + 9, "{masked}");
             }
         }
+    }
+
+    #[test]
+    fn base64_is_masked_however_its_lines_are_wrapped() {
+        let encoded = BASE64_STANDARD.encode(format!("123{SECRET}"));
+        for line_end in ["\n", "\r\n", "\n    "] {
+            let wrapped = [&encoded[..10], &encoded[10..20], &encoded[20..]].join(line_end);
+            assert!(scrubbed(&json!(wrapped).to_string()).as_str().unwrap().starts_with("MTIz[masked]"));
+        }
+    }
+
+    #[test]
+    fn a_surrogate_pair_is_one_character_and_a_broken_escape_is_left_alone() {
+        let scrubber = Scrubber::of(["key😀"]);
+        assert_eq!(scrubber.text(r"\ud83d %4 \q key\ud83d\ude00 \u12"), r"\ud83d %4 \q [masked] \u12");
+    }
+
+    #[test]
+    fn a_rotating_secret_keeps_its_last_values_and_crowds_out_no_other() {
+        let scrubber = Scrubber::of(["steady"]);
+        (0..40).for_each(|n| scrubber.learn("rotating", [format!("value-{n:02}").as_str()]));
+        assert_eq!(scrubber.text("steady value-39 value-24 value-23"), "[masked] [masked] [masked] value-23");
     }
 
     #[test]

@@ -48,7 +48,7 @@ pub(super) fn to_json(xml: &[u8]) -> Option<Value> {
     }
 }
 
-/// Names come from the policy; values are escaped.
+/// Values are escaped, and so are names, which an expression may have made.
 pub(super) fn from_json(value: &Value) -> String {
     let text = |value: &Value| escape(scalar_text(value).unwrap_or_default()).into_owned();
     let Value::Object(children) = value else { return text(value) };
@@ -58,14 +58,28 @@ pub(super) fn from_json(value: &Value) -> String {
             xml += &text(child);
             continue;
         }
+        let name = name_of(name);
         for one in child.as_array().map_or(std::slice::from_ref(child), Vec::as_slice) {
-            let attribute =
-                |(key, value): (&String, _)| Some(format!(" {}=\"{}\"", key.strip_prefix('@')?, text(value)));
+            let attribute = |(key, value): (&String, _)| {
+                Some(format!(" {}=\"{}\"", name_of(key.strip_prefix('@')?), text(value)))
+            };
             let attributes: String = one.as_object().into_iter().flatten().filter_map(attribute).collect();
             xml += &format!("<{name}{attributes}>{}</{name}>", from_json(one));
         }
     }
     xml
+}
+
+/// A character that cannot be in a name is spelt `_xHHHH_`, as in SQL/XML.
+fn name_of(text: &str) -> String {
+    let spelt = |(at, c): (usize, char)| match c.is_alphabetic()
+        || c == '_'
+        || (at > 0 && "0123456789-.:".contains(c))
+    {
+        true => c.to_string(),
+        false => format!("_x{:04X}_", u32::from(c)),
+    };
+    text.char_indices().map(spelt).collect()
 }
 
 impl Element {
@@ -128,5 +142,14 @@ mod tests {
     fn values_stay_text_in_a_body() {
         let body = json!({ "D": { "@n": "\"", "K": ["</K><K>", 1] } });
         assert_eq!(from_json(&body), "<D n=\"&quot;\"><K>&lt;/K&gt;&lt;K&gt;</K><K>1</K></D>");
+    }
+
+    #[test]
+    fn a_name_cannot_add_markup() {
+        let body = json!({ "a/><b": { "@c=\"\" d": 1 } });
+        assert_eq!(
+            from_json(&body),
+            r#"<a_x002F__x003E__x003C_b c_x003D__x0022__x0022__x0020_d="1"></a_x002F__x003E__x003C_b>"#
+        );
     }
 }

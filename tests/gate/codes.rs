@@ -159,6 +159,6 @@ fn sqlite_editing_or_restoring_the_ledger_revives_no_approval() {
     ledger.execute_batch("DELETE FROM items; DELETE FROM locks").unwrap();
     ledger.execute("UPDATE actions SET sealed = ?1, status = 'confirmation_required'", [&approved]).unwrap();
     world.confirm(&card).refused("unavailable").says("not trusted");
-    world.confirm(&unapproved).refused("unavailable");
+    assert_eq!(world.confirm(&unapproved).is("confirmation_required")["approved"], false);
     world.assert_sent(1);
 }

@@ -16,7 +16,7 @@ pub struct Contents {
     pub root_key: Key,
     /// The hashes of tokens that were removed. Replicas pass them on to each other.
     pub revoked: BTreeSet<Digest>,
-    /// The kind and name of each entry that came from a settings file.
+    /// The kind and name of each entry that came from a config file.
     pub declared: BTreeSet<(String, String)>,
     pub secrets: BTreeMap<String, Secret>,
     pub agents: BTreeMap<String, Agent>,
@@ -69,7 +69,7 @@ impl Approver {
     }
 
     /// What a command signs its requests with, so that the token itself never travels. It cannot
-    /// be had from the token's hash, which a settings file may show.
+    /// be had from the token's hash, which a config file may show.
     pub fn signing_key(token: &str) -> Key {
         Key(Digest::of(format!("ifmatch signed operator requests {token}")).0)
     }

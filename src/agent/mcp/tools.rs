@@ -26,7 +26,7 @@ pub struct Operation {
     description: String,
     approval: String,
     input_schema: Map<String, Value>,
-    changes: bool,
+    is_change: bool,
     reversible: bool,
 }
 
@@ -62,9 +62,9 @@ impl Operation {
             _ => " The first call does nothing but return a summary to confirm.",
         };
         let hints = ToolAnnotations::new()
-            .read_only(!self.changes)
+            .read_only(!self.is_change)
             .destructive(!self.reversible)
-            .idempotent(!self.changes)
+            .idempotent(!self.is_change)
             .open_world(true);
         Tool::new(self.tool.clone(), format!("{}{steps}", self.description.trim_end()), schema)
             .with_annotations(hints)

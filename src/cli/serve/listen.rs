@@ -12,6 +12,7 @@ use axum::Router;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
+use rustix::process::{Resource, getrlimit};
 use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -112,7 +113,9 @@ impl Listener {
 
     /// Serves until `stop`, then lets requests under way be answered. With `tell_peer`, each request carries a [`Peer`].
     pub async fn serve(self, router: Router, tell_peer: bool, stop: CancellationToken) {
-        let (room, connections) = (Arc::new(Semaphore::new(CONNECTIONS)), GracefulShutdown::new());
+        // The vault, the stores and the providers need descriptors too.
+        let share = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |files| files as usize / 4);
+        let (room, connections) = (Arc::new(Semaphore::new(CONNECTIONS.min(share))), GracefulShutdown::new());
         let accept = async {
             while let Ok(place) = room.clone().acquire_owned().await {
                 let Ok((stream, peer)) = self.accept().await else {

@@ -32,6 +32,8 @@ pub struct Sources {
     external: External,
     /// Of the vault's file as last read.
     stamp: Option<(u64, i64, i64)>,
+    /// That read failed, perhaps only for want of a descriptor, and the file may hold a revocation.
+    unread: bool,
     /// Where the ConfigMaps that hold the policies and the config file last pointed.
     mounts: [Option<PathBuf>; 2],
 }
@@ -53,6 +55,7 @@ impl Sources {
             catalog: Catalog::default(),
             external,
             stamp,
+            unread: false,
             mounts,
         };
         sources.load_policies().map(|()| sources)
@@ -69,6 +72,7 @@ impl Sources {
                 Vec::from_iter(files_changed.then(|| redeclare(&self.vault, self.config.as_deref())));
             let (vault_changed, applied) =
                 (changed(&mut self.stamp, stamp(&self.vault)), &gate.contents().policies);
+            let vault_changed = vault_changed || (self.unread && self.vault.read().is_ok());
             outcomes.extend(vault_changed.then(|| self.load_vault()));
             if !(self.external.refresh(&self.contents) || vault_changed || files_changed) {
                 continue;
@@ -92,7 +96,9 @@ impl Sources {
     }
 
     fn load_vault(&mut self) -> Result<()> {
-        let contents = self.vault.read()?;
+        let contents = self.vault.read();
+        self.unread = contents.is_err();
+        let contents = contents?;
         if contents.revision() < self.contents.revision() {
             return Err(Failure::new(
                 "an older copy was put in the vault's place, which could revive what was removed; restart if you meant to restore it",

@@ -82,17 +82,17 @@ impl Credential {
         shared: &Arc<Shared>,
     ) -> Result<(Self, Option<Identity>), SetupError> {
         let malformed = |form| SetupError::Form { name: service.auth.secret.clone(), form };
-        let value = secret.value.expose_secret();
+        let (name, value) = (&service.auth.secret, secret.value.expose_secret());
         if value.is_empty() {
             return Err(SetupError::NoValue(service.auth.secret.clone()));
         }
-        shared.scrubber.learn([value]);
+        shared.scrubber.learn(name, [value]);
         let authorization = |value: &str| {
             fixed([(AUTHORIZATION.as_str(), value)]).ok_or_else(|| malformed("one line of text"))
         };
         let credential = match &service.auth.scheme {
             Scheme::Bearer => {
-                shared.scrubber.learn([value.trim()]);
+                shared.scrubber.learn(name, [value.trim()]);
                 authorization(&format!("Bearer {}", value.trim()))?
             }
             Scheme::Basic { username } => {
@@ -100,28 +100,30 @@ impl Credential {
                 let (user, password) = pair
                     .split_once(':')
                     .ok_or_else(|| malformed("`user:password`, since the policy has no `username`"))?;
-                shared.scrubber.learn([pair.as_str(), if password.is_empty() { user } else { password }]);
+                shared
+                    .scrubber
+                    .learn(name, [pair.as_str(), if password.is_empty() { user } else { password }]);
                 authorization(&format!("Basic {}", BASE64_STANDARD.encode(&pair)))?
             }
             Scheme::Headers(headers) => named_headers(service, headers, value, shared).ok_or_else(|| {
                 malformed("one line of text, or JSON with the fields that the policy names")
             })?,
             Scheme::ClientCertificate => {
-                shared.scrubber.learn(private_key_lines(value));
+                shared.scrubber.learn(name, private_key_lines(value));
                 let identity = identity(value)
                     .ok_or_else(|| malformed("a PEM certificate chain and its unencrypted private key"))?;
                 return Ok((Self::Fixed(HeaderMap::new()), Some(identity)));
             }
-            Scheme::AwsSigV4 { region, signing_name } => {
-                Self::Signed(SigV4::new(value, region, signing_name, shared.clone()).map_err(malformed)?)
-            }
+            Scheme::AwsSigV4 { region, signing_name } => Self::Signed(
+                SigV4::new(name, value, region, signing_name, shared.clone()).map_err(malformed)?,
+            ),
             Scheme::OAuth2(flow) => {
                 let client =
                     OAuth2::new(flow, &service.auth.secret, secret, &shared.scrubber).map_err(malformed)?;
                 Self::Exchanged(Tokens::new(Issuer::OAuth2(client), service.timeout, shared.clone()))
             }
             Scheme::GithubApp { app_id, installation_id } => {
-                shared.scrubber.learn(private_key_lines(value));
+                shared.scrubber.learn(name, private_key_lines(value));
                 let app =
                     GithubApp::new(value, app_id, *installation_id, &service.base_url).map_err(malformed)?;
                 Self::Exchanged(Tokens::new(Issuer::GithubApp(app), service.timeout, shared.clone()))
@@ -180,6 +182,7 @@ fn named_headers(
 ) -> Option<Credential> {
     let secret = serde_json::from_str(value).map_or_else(|_| value.trim().into(), Value::Object);
     shared.scrubber.learn(
+        &service.auth.secret,
         secret
             .as_object()
             .into_iter()

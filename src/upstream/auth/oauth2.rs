@@ -54,7 +54,7 @@ impl OAuth2 {
         };
         let Stored { client_id, client_secret, refresh_token } =
             serde_json::from_str(secret.value.expose_secret()).map_err(|_| form)?;
-        scrubber.learn(client_secret.iter().chain(&refresh_token).map(SecretText::expose_secret));
+        scrubber.learn(name, client_secret.iter().chain(&refresh_token).map(SecretText::expose_secret));
         let refresh_token = match flow.grant {
             Grant::ClientCredentials if client_secret.is_none() => return Err(form),
             Grant::ClientCredentials => None,
@@ -90,7 +90,9 @@ impl OAuth2 {
         let form = json!({ "grant_type": "refresh_token", "refresh_token": newest.expose_secret() });
         let answer = self.ask(line, form).await?;
         if let Some(next) = field(&answer, "refresh_token") {
-            line.shared.scrubber.learn([next.expose_secret()]);
+            line.shared
+                .scrubber
+                .learn(&self.name, self.client_secret.iter().chain([&next]).map(SecretText::expose_secret));
             lock(&GRANTS).insert(Digest::of(next.expose_secret()), Arc::downgrade(grant));
             // Kept even if it cannot be stored, so that the next attempt can try again.
             *newest = next;

@@ -35,6 +35,7 @@ struct Keys {
 impl SigV4 {
     /// The error is the form that the secret must have.
     pub fn new(
+        name: &str,
         secret: &str,
         region: &str,
         signing_name: &str,
@@ -45,7 +46,7 @@ impl SigV4 {
         let key = keys.secret_access_key.expose_secret();
         let session =
             keys.session_token.as_ref().map(SecretText::expose_secret).filter(|token| !token.is_empty());
-        shared.scrubber.learn([key].into_iter().chain(session));
+        shared.scrubber.learn(name, [key].into_iter().chain(session));
         let credentials =
             Credentials::new(keys.access_key_id, key, session.map(str::to_owned), None, "vault");
         Ok(Self { credentials, region: region.into(), signing_name: signing_name.into(), shared })
