@@ -166,3 +166,21 @@ fn the_log_verifies_without_the_passphrase_until_it_is_touched() {
     std::fs::write(&segment, [&lines[..3], &lines[4..]].concat().concat()).unwrap();
     world.run(&["audit", "verify"], "").exits(1).says("00000001.jsonl:4");
 }
+
+#[test]
+fn asking_again_and_the_reads_behind_a_stale_card_are_in_the_log() {
+    let mut world = World::start();
+    let denied = world.call(DELETE, server("s2"));
+    world.call(DELETE, server("s2")).is("confirmation_required");
+    world.decide(denied.str("id"), "deny");
+    world.call(DELETE, server("s2")).is("denied");
+    world.confirm(&denied).is("denied");
+    let card = world.approved(DELETE, server("s1"));
+    world.yard().set("s1", "name", "other");
+    world.confirm(&card).is("stale");
+    world.stop();
+    let log = world.audit();
+    assert_eq!(log.iter().filter(|record| record["denial"] == denied["id"]).count(), 2);
+    let reads: usize = log.iter().filter_map(|record| record["reads"].as_array()).map(Vec::len).sum();
+    assert_eq!(reads, world.mock.requests().len());
+}

@@ -113,3 +113,25 @@ fn a_card_binds_its_policy_and_its_secret() {
     world.confirm(&card).is("stale").says("was replaced");
     world.assert_sent(0);
 }
+
+#[test]
+fn a_fraction_on_a_card_reads_back_as_it_was() {
+    let world = World::start();
+    world.mock.on("GET", "prices", 9, |_| Reply::text(200, r#"{"cents": 24.978099999999998}"#.into()));
+    world.carry_out("yard.order", json!({ "id": "green", "item": "rack" })).is("succeeded");
+    let manifest = include_str!("../../Cargo.toml");
+    assert!(manifest.contains("float_roundtrip"), "a test dependency turns it on too, but not for a release");
+}
+
+#[test]
+fn a_get_is_not_returned_under_less_approval_than_it_now_needs() {
+    let approval = "    get: server\n    approval: '${it.state == \"secret\" ? \"person\" : \"none\"}'\n";
+    let world = World::start_with(&[], |policy| policy.replace("    get: server\n", approval));
+    world.once("GET", "servers/s1", |yard, request| {
+        let reply = yard.answer(request);
+        yard.set("s1", "state", "secret");
+        reply
+    });
+    world.call("yard.get_server", server("s1")).refused("wrong_version");
+    world.call("yard.get_server", server("s1")).is("confirmation_required");
+}

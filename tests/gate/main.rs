@@ -6,11 +6,13 @@
 mod support;
 
 mod access;
+mod bounds;
 mod bulk;
 mod codes;
 mod commands;
 mod crashes;
 mod custody;
+mod formats;
 mod freshness;
 mod histories;
 mod identity;

@@ -25,7 +25,7 @@ fn reload(proxy: &Proxy, outcome: &str) {
     eventually(outcome, || (proxy.log().matches(outcome).count() > before).then_some(()));
 }
 
-/// A world with no home, and a settings file that declares everything.
+/// A world with no home, and a config file that declares everything.
 fn declared() -> (World, String) {
     let mut world = World::stopped(|policy| policy);
     world.proxy = Proxy::empty();

@@ -13,12 +13,11 @@ pub fn load(text: String) -> Service {
 }
 
 fn examples() -> Vec<Value> {
-    let blocks = MANUAL.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
-    blocks
-        .map(|block| {
-            yaml::parse_as(block, 10_000).unwrap_or_else(|error| panic!("{}\n{block}", error.message))
-        })
-        .collect()
+    MANUAL.split("```yaml\n").skip(1).map(|rest| parsed(rest.split("```").next().unwrap())).collect()
+}
+
+fn parsed(block: &str) -> Value {
+    yaml::parse_as(block, 10_000).unwrap_or_else(|error| panic!("{}\n{block}", error.message))
 }
 
 fn has_key(value: &Value, key: &str) -> bool {
@@ -30,10 +29,8 @@ fn has_key(value: &Value, key: &str) -> bool {
 }
 
 /// The first is a whole policy. Each later one adds resources and actions to it, or replaces other keys.
-#[test]
-fn every_example_loads() {
-    let examples = examples();
-    for example in &examples {
+fn load_each(examples: &[Value]) {
+    for example in examples {
         let mut policy = examples[0].clone();
         for (key, value) in example.as_object().unwrap() {
             match (&**key, value) {
@@ -45,6 +42,16 @@ fn every_example_loads() {
         }
         load(format!("{policy:#}"));
     }
+}
+
+#[test]
+fn every_example_loads() {
+    load_each(&examples());
+}
+
+#[test]
+fn every_key_of_the_first_release_still_loads() {
+    load_each(&Vec::from_iter(include_str!("../gate/formats/v1/policy.yaml").split("\n---\n").map(parsed)));
 }
 
 #[test]

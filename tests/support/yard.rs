@@ -212,7 +212,7 @@ impl DerefMut for World {
 }
 
 /// With `IFMATCH_TEST_POSTGRES` set to a server's `postgres` database, each world keeps its ledger there.
-fn new_database() -> Option<String> {
+pub fn new_database() -> Option<String> {
     let (server, name) =
         (std::env::var("IFMATCH_TEST_POSTGRES").ok()?, format!("ledger_{}", fastrand::u64(..)));
     Ran::of(std::process::Command::new("psql").args(["-c", &format!("CREATE DATABASE {name}"), &server]), "")

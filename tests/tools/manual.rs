@@ -105,3 +105,17 @@ fn read(path: impl AsRef<Path>) -> String {
 fn root() -> &'static Path {
     env!("CARGO_MANIFEST_DIR").as_ref()
 }
+
+#[test]
+fn every_link_leads_to_a_file_and_a_heading() {
+    for page in files("docs", "md").into_iter().chain([root().join("README.md")]) {
+        for link in found(r"\]\(([^):]+)\)", &read(&page)) {
+            let (file, anchor) = link.split_once('#').unwrap_or((&link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            assert!(target.exists(), "{}: {link}", page.display());
+            let is_anchor = |heading: &String| heading.to_lowercase().replace(' ', "-") == anchor;
+            let headings = || found(r"(?m)^#+ (.*)", &read(&target));
+            assert!(anchor.is_empty() || headings().iter().any(is_anchor), "{}: {link}", page.display());
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! Input and answers without end, against a server whose memory and CPU time the kernel caps.
+
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::process::Command;
+use std::time::Duration;
+
+use rustix::process::{Resource, Rlimit, prlimit};
+use serde_json::{Value, json};
+
+use crate::support::eventually;
+use crate::support::mock::Reply;
+use crate::support::proxy::{BINARY, Proxy, Ran};
+use crate::support::yard::{CREDENTIAL, World, policy, server};
+
+const MEMORY_KIB: u64 = 256 << 10;
+const CPU_SECONDS: u64 = 60;
+
+fn capped_command(proxy: &Proxy, words: &[&str]) -> Command {
+    let caps = format!(r#"ulimit -d {MEMORY_KIB} && ulimit -t {CPU_SECONDS} && exec "$@""#);
+    let mut command = proxy.command_of("sh");
+    command.args(["-c", &caps, "sh", BINARY]).args(words);
+    command
+}
+
+fn serve_capped(proxy: &mut Proxy) {
+    proxy.start_with(capped_command(proxy, &["serve"]));
+    proxy.session = proxy.open_session(&proxy.agent).str("token").to_owned();
+}
+
+fn capped(edit: impl FnOnce(String) -> String) -> World {
+    let mut world = World::stopped(edit);
+    serve_capped(&mut world);
+    world
+}
+
+/// A connection on which a call has begun with `rest` after its first headers.
+fn begin_call(proxy: &Proxy, rest: &str) -> TcpStream {
+    let mut stream = TcpStream::connect(proxy.url.trim_start_matches("http://")).unwrap();
+    stream.set_read_timeout(Some(Duration::from_secs(90))).unwrap();
+    let head = "POST /v1/operations/yard.get_report HTTP/1.1\r\nHost: gate\r\nConnection: close";
+    write!(stream, "{head}\r\nAuthorization: Bearer {}\r\n{rest}", proxy.session).unwrap();
+    stream
+}
+
+/// All that the server says before it hangs up.
+fn last_words(mut stream: TcpStream) -> String {
+    let mut answer = Vec::new();
+    if let Err(error) = stream.read_to_end(&mut answer) {
+        assert_eq!(error.kind(), std::io::ErrorKind::ConnectionReset, "the server never hung up");
+    }
+    String::from_utf8_lossy(&answer).into_owned()
+}
+
+/// Sends `piece` as one chunk after another, until the other side hangs up.
+fn chunks_without_end(mut stream: &TcpStream, piece: &str, pause: Duration) {
+    let chunk = format!("{:x}\r\n{piece}\r\n", piece.len());
+    for _ in 0..10_000 {
+        if stream.write_all(chunk.as_bytes()).is_err() {
+            return;
+        }
+        std::thread::sleep(pause);
+    }
+    panic!("the server went on reading");
+}
+
+#[test]
+fn a_proposal_is_bounded_in_size_depth_and_targets() {
+    let world = capped(|policy| policy.replace("max: 500", "max: 50000"));
+    let endless = begin_call(&world, "Transfer-Encoding: chunked\r\n\r\n");
+    chunks_without_end(&endless, &" ".repeat(1 << 16), Duration::ZERO);
+    assert!(last_words(endless).contains("`proposal_bytes` of 1048576"));
+    assert!(
+        last_words(begin_call(&world, "Content-Length: 99999999999\r\n\r\n")).contains("`proposal_bytes`")
+    );
+
+    let deep = format!(r#"{{"args":{}"#, "[".repeat(500_000));
+    let answer = last_words(begin_call(&world, &format!("Content-Length: {}\r\n\r\n{deep}", deep.len())));
+    assert!(answer.contains("`proposal_depth` of 32"), "{answer}");
+
+    let ids = Vec::from_iter((0..10_001).map(|n| n.to_string()));
+    let many = world.call("yard.delete_servers", json!({ "team": "green", "ids": ids }));
+    many.refused("too_many_targets").says("`targets` of 10000");
+    assert!(world.mock.requests().is_empty());
+    world.call("yard.get_report", json!({})).is("succeeded");
+}
+
+#[test]
+fn an_argument_cannot_multiply_in_a_card_or_a_mask() {
+    let noted = "params: { note: { type: string } }\n    effect: Deletes these servers, since ${args.note}.";
+    let world = capped(|policy| policy.replace("effect: Deletes these servers.", noted));
+    let ids = Vec::from_iter((0..400).map(|n| format!("t{n}")));
+    ids.iter().for_each(|id| world.yard().add("server", id, id));
+    let args = json!({ "team": "green", "ids": ids, "note": "x".repeat(1_000_000) });
+    world.call("yard.delete_servers", args).refused("too_large").says("32 MiB");
+
+    let order = |length| {
+        world.call("yard.order", json!({ "id": "grey", "item": "a", "voucher": "x".repeat(length) }))
+    };
+    order(1_000_000).refused("invalid_arguments").says("16384 bytes");
+    order(16_000).refused("account_not_allowed");
+}
+
+#[test]
+fn a_target_nested_too_deeply_to_store_is_refused_before_any_change() {
+    let world = capped(|policy| policy);
+    let stop = |levels| {
+        world.yard().set("s1", "extra", (0..levels).fold(json!(0), |inner, _| json!([inner])));
+        world.call("yard.stop_server", server("s1"))
+    };
+    stop(64).refused("upstream_error").says("nested more than 64 deep");
+    world.confirm(&stop(63)).is("succeeded");
+}
+
+#[test]
+fn a_revocation_that_could_not_be_read_at_once_still_takes_effect() {
+    let world = World::start();
+    let files =
+        |current| prlimit(Some(world.pid()), Resource::Nofile, Rlimit { current, maximum: Some(512) });
+    files(Some(0)).unwrap();
+    world.ok(&["agent", "remove", "builder"]);
+    eventually("the read fails", || world.log().contains("a reload failed").then_some(()));
+    files(Some(512)).unwrap();
+    eventually("the session ends", || (world.call("yard.get_report", json!({})).http == 401).then_some(()));
+}
+
+#[test]
+fn an_agent_has_a_hundred_cards_open_at_most() {
+    let world = capped(|policy| policy);
+    let order = |n: usize| world.call("yard.order", json!({ "id": "green", "item": n.to_string() }));
+    (0..100).for_each(|n| drop(order(n).is("confirmation_required")));
+    order(100).refused("rate_limited").says("`open_cards` of 100");
+}
+
+#[test]
+fn a_list_without_end_and_a_costly_expression_are_stopped() {
+    let costly = "result: '${body.exists(a, body.exists(b, body.exists(c, false)))}'";
+    let world = capped(|policy| policy.replace("result: ${body}", costly));
+    world.mock.on("GET", r"servers(\?|$)", usize::MAX, |request| {
+        let page: u32 = request.query("after").map_or(0, |after| after.parse().unwrap());
+        Reply::json(200, json!({ "page": [], "after": (page + 1).to_string() }))
+    });
+    let listing = world.call("yard.select_servers", json!({ "team": "green", "tag": "old" }));
+    listing.refused("incomplete_listing").says("`pages` of 1000");
+
+    world.mock.on("GET", "reports", 1, |_| Reply::json(200, (0..5_000).collect()));
+    world.call("yard.get_report", json!({})).is("rejected").says("a million steps");
+    world.call("yard.get_server", json!({ "team": "green", "id": "s1" })).is("succeeded");
+}
+
+#[test]
+fn an_endless_trickling_or_compressed_answer_is_refused() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let origin = format!("http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let mut request = [0; 4096];
+            let length = stream.read(&mut request).unwrap();
+            let asked = |topic: &str| String::from_utf8_lossy(&request[..length]).contains(topic);
+            write!(stream, "HTTP/1.1 200 OK\r\nConnection: close\r\n").unwrap();
+            if asked("compressed") {
+                write!(stream, "Content-Encoding: gzip\r\nContent-Length: 2\r\n\r\n{{}}").unwrap();
+                continue;
+            }
+            write!(stream, "Transfer-Encoding: chunked\r\n\r\n").unwrap();
+            match asked("endless") {
+                true => chunks_without_end(&stream, &" ".repeat(1 << 16), Duration::ZERO),
+                false => chunks_without_end(&stream, " ", Duration::from_millis(20)),
+            }
+        }
+    });
+    let mut proxy = Proxy::new();
+    proxy.set_secret("yard", &origin, CREDENTIAL);
+    proxy.apply("yard", &policy(&origin));
+    proxy.apply("brief", &policy(&origin).replace("service: yard", "service: brief").replace("20s", "1s"));
+    serve_capped(&mut proxy);
+    for (operation, topic, cause) in [
+        ("yard.get_report", "endless", "`answer_bytes` of 16777216"),
+        ("yard.get_report", "compressed", "is compressed"),
+        ("brief.get_report", "trickling", "no whole answer came within 1s"),
+    ] {
+        proxy.call(operation, json!({ "topic": topic })).refused("upstream_error").says(cause);
+    }
+}
+
+#[test]
+fn slow_and_idle_clients_hold_up_nobody_and_are_dropped() {
+    let world = capped(|policy| policy);
+    let halves = Vec::from_iter((0..200).map(|_| begin_call(&world, "X-Unfinished")));
+    let bodiless = begin_call(&world, "Content-Length: 2\r\n\r\n{");
+    let silent = TcpStream::connect(world.url.trim_start_matches("http://")).unwrap();
+    silent.set_read_timeout(Some(Duration::from_secs(90))).unwrap();
+    world.call("yard.get_report", json!({})).is("succeeded");
+    assert_eq!(world.operator("GET", "/v1/approvals", &Value::Null).http, 200);
+
+    assert!(last_words(bodiless).contains("did not arrive within 10 s"));
+    for stream in halves.into_iter().chain([silent]) {
+        assert!(!last_words(stream).contains("succeeded"));
+    }
+}
+
+#[test]
+fn a_policy_file_is_bounded_in_size_and_in_what_it_expands_to() {
+    let proxy = Proxy::empty();
+    let bomb: String = (1..40).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}, *a{0}]\n", n - 1)).collect();
+    for (file, cause) in [
+        (proxy.file("bomb.yaml", format!("a0: &a0 x\n{bomb}")), "bomb.yaml:"),
+        (proxy.file("deep.yaml", format!("a: {}", "[".repeat(1 << 20))), "deep.yaml:"),
+        (proxy.file("long.yaml", "#".repeat(5 << 20)), "`policy_bytes` of 4194304"),
+    ] {
+        Ran::of(&mut capped_command(&proxy, &["policy", "check", &file]), "").exits(1).says(cause);
+    }
+}
