@@ -11,13 +11,15 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
 from statistics import median
+from typing import TypeVar
 
 import load
 import servers
 from servers import Home, Ifmatch, Server
 
-ROUNDS = 3
+ROUNDS = 5
 MILLION = 1_000_000
+S = TypeVar("S", bound=Server)
 
 
 def timed(work: Callable[[], object]) -> float:
@@ -26,7 +28,7 @@ def timed(work: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def by_turns(contenders: list[Server], measure: Callable[[Server], float]) -> dict[str, float]:
+def by_turns(contenders: list[S], measure: Callable[[S], float]) -> dict[str, float]:
     """Each one's median over rounds whose order alternates, so that drift favours nobody."""
     figures: dict[str, list[float]] = {server.name: [] for server in contenders}
     for turn in range(ROUNDS):
@@ -64,18 +66,23 @@ def scale(home: Home, provider: Server) -> None:
         found = gate.call("select_things", "succeeded", {"pages": size // servers.PAGE_SIZE})["result"]
         assert found["count"] == size // 20
 
+    def time_at_its_size(work: Callable[[Ifmatch, int], None], gate: Ifmatch) -> float:
+        return timed(partial(work, gate, int(gate.name)))
+
     for title, work, small in [("bulk", bulk, 1_000), ("list", listing, 10_000)]:
-        seconds, growth = {}, {}
-        for size in (small, 10 * small):
-            gate = Ifmatch(home)
+        gates = {str(size): Ifmatch(Home(home.binary, provider)) for size in (small, 10 * small)}
+        growth = {}
+        for size, gate in gates.items():
+            gate.name = size
             gate.forget_peak()
             idle = gate.mebibytes()
-            first = timed(partial(work, gate, size))
-            growth[str(size)] = gate.mebibytes("VmHWM") - idle
-            seconds[str(size)] = median([first, *(timed(partial(work, gate, size)) for _ in range(ROUNDS - 1))])
-            gate.stop()
+            work(gate, int(size))
+            growth[size] = gate.mebibytes("VmHWM") - idle
+        seconds = by_turns(list(gates.values()), partial(time_at_its_size, work))
         compare(f"{title}, seconds", seconds, str(10 * small), str(small))
         compare(f"{title}, peak MiB above idle", growth, str(10 * small), str(small))
+        for gate in gates.values():
+            gate.stop()
 
 
 def memory_and_verify(home: Home, provider: Server) -> None:
