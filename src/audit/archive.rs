@@ -54,8 +54,12 @@ impl Marker {
 /// It is safe beside a running server, and to run again after an interruption.
 pub fn archive(folder: &Path, to: &Path, keep: usize, keys: &AuditKeys) -> Result<usize, AuditError> {
     let mut old = segments(folder)?;
-    // The newest may be empty after a crash, and the writer then continues from the one before.
-    old.retain(|(_, path)| path.metadata().is_ok_and(|file| file.len() > 0));
+    // After a crash the newest may be only begun, and the writer then continues from the one before.
+    while let Some((_, newest)) = old.last()
+        && !Walk::last_segment(newest, &keys.reading)?.has_signed_header()
+    {
+        old.pop();
+    }
     old.truncate(old.len().saturating_sub(keep.max(1)));
     let Some(&(segment, _)) = old.last() else { return Ok(0) };
     let end = Walk::through(folder, segment, keys.writing.signer())?;

@@ -137,7 +137,7 @@ impl<'a> Walk<'a> {
                 head: marker.head,
                 torn_bytes: 0,
             };
-            self.segment = marker.segment + 1;
+            self.segment = marker.segment.saturating_add(1);
             self.sought.take_if(|sought| *sought == marker.head);
         }
         for (number, path) in
@@ -221,7 +221,7 @@ impl<'a> Walk<'a> {
                 self.check_signature(&self.verified.head, signature)?
             }
             (3.., None, Some(sealed), None) => {
-                self.verified.records += 1;
+                self.verified.records = self.verified.records.saturating_add(1);
                 if let Some(opener) = &mut self.opener {
                     let plain = BASE64_STANDARD
                         .decode(sealed)

@@ -128,11 +128,14 @@ fn a_rehashed_edit_fails_at_the_next_checkpoint() {
 }
 
 #[test]
-fn a_log_from_another_vault_is_neither_read_nor_continued() {
-    let mut fixture = Fixture::with_records(1);
+fn a_log_from_another_vault_is_not_read_continued_or_archived() {
+    let (mut fixture, shelf) = (Fixture::with_records(1), tempfile::tempdir().unwrap());
+    append(&fixture.open().unwrap(), 1);
     fixture.keys = AuditKeys::derive(&Key::generate());
     assert!(matches!(fixture.events(), Err(AuditError::Damaged { line: 1, .. })));
     assert!(matches!(fixture.open(), Err(AuditError::Damaged { line: 1, .. })));
+    let archived = archive(fixture.folder.path(), shelf.path(), 1, &fixture.keys);
+    assert!(matches!(archived, Err(AuditError::Damaged { line: 1, .. })));
 }
 
 #[test]
@@ -178,6 +181,35 @@ fn an_unwritable_log_refuses_work_and_loses_nothing() {
     assert_eq!(fixture.events().unwrap(), ["event-0"]);
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn after_a_failed_sync_nothing_counts_as_synced() {
+    let fixture = Fixture::with_records(0);
+    let log =
+        AuditLog::open(fixture.folder.path(), &fixture.keys, &Clock::system(), Durability::Synced).unwrap();
+    // It takes writes and refuses to sync.
+    std::os::unix::fs::symlink("/dev/null", fixture.segment(1)).unwrap();
+    log.append_copy(&record(0), Copied { ledger: 1, vault: 0 });
+    assert!(log.sync().is_err());
+    assert!(log.sync().unwrap_err().to_string().contains("an earlier sync failed"));
+    assert!(log.has_room().is_err() && log.synced_from_ledger() == 0);
+}
+
+#[test]
+fn archiving_leaves_the_segment_that_the_next_start_continues() {
+    let (fixture, shelf) = (Fixture::with_records(2), tempfile::tempdir().unwrap());
+    append(&fixture.open().unwrap(), 1);
+    let begun = fs::read_to_string(fixture.segment(2)).unwrap();
+    for cut in [0, 20, begun.find('\n').unwrap() + 1] {
+        fs::write(fixture.segment(2), &begun[..cut]).unwrap();
+        assert_eq!(
+            archive(fixture.folder.path(), shelf.path(), 1, &fixture.keys).unwrap(),
+            0,
+            "cut at {cut}"
+        );
+    }
+}
+
 #[test]
 fn what_is_left_after_archiving_verifies_and_so_does_the_whole() {
     let (fixture, shelf) = (Fixture::with_records(2), tempfile::tempdir().unwrap());
@@ -195,6 +227,30 @@ fn what_is_left_after_archiving_verifies_and_so_does_the_whole() {
     fs::write(&marker, fs::read_to_string(&marker).unwrap().replace("\"segment\":2", "\"segment\":3"))
         .unwrap();
     assert!(matches!(fixture.verify(None), Err(AuditError::Damaged { .. })));
+}
+
+#[test]
+fn an_archiving_that_was_interrupted_leaves_a_sound_log() {
+    let (fixture, shelf) = (Fixture::with_records(2), tempfile::tempdir().unwrap());
+    append(&fixture.open().unwrap(), 1);
+    archive(fixture.folder.path(), shelf.path(), 1, &fixture.keys).unwrap();
+    fs::copy(shelf.path().join("00000001.jsonl"), fixture.segment(1)).unwrap();
+    assert_eq!(fixture.verify(None).unwrap().records, 3);
+    assert_eq!(archive(fixture.folder.path(), shelf.path(), 1, &fixture.keys).unwrap(), 1);
+    assert!(!fixture.segment(1).exists());
+}
+
+#[test]
+fn a_marker_with_the_largest_numbers_causes_no_panic() {
+    let fixture = Fixture::with_records(1);
+    let head = fixture.verify(None).unwrap().head;
+    // Without a key, `verify` takes the marker's word for who signs, so anyone can write one.
+    let signer = fixture.keys.writing.signer();
+    let mut marker =
+        archive::Marker { segment: u64::MAX, head, records: u64::MAX, signer, signature: String::new() };
+    marker.signature = hex::encode(fixture.keys.writing.sign(&marker.signed()));
+    fs::write(fixture.folder.path().join("archived.json"), crate::base::to_json(&marker)).unwrap();
+    assert_eq!(fixture.verify(None).unwrap().archived, u64::MAX);
 }
 
 #[test]

@@ -78,6 +78,8 @@ struct OpenSegment {
     number: u64,
     file: File,
     length: u64,
+    /// Its length at the last sync.
+    synced: u64,
 }
 
 impl AuditLog {
@@ -303,6 +305,9 @@ impl Chain {
 
 impl Disk {
     fn write(&mut self, durability: Durability) -> io::Result<()> {
+        if self.lost {
+            return Err(io::Error::other("an earlier sync failed; mend the disk and restart"));
+        }
         while let Some(&(number, _)) = self.waiting.front() {
             let segment = match &mut self.open {
                 Some(segment) if segment.number == number => segment,
@@ -312,7 +317,7 @@ impl Disk {
                     let file =
                         File::options().write(true).create(true).truncate(false).mode(0o600).open(path)?;
                     sync_file(&File::open(&self.folder)?, durability)?;
-                    self.open.insert(OpenSegment { number, file, length: 0 })
+                    self.open.insert(OpenSegment { number, file, length: 0, synced: 0 })
                 }
             };
             let (_, lines) = &self.waiting[0];
@@ -330,11 +335,15 @@ impl Disk {
     }
 
     fn sync(&mut self, durability: Durability) -> io::Result<()> {
-        if self.lost {
-            return Err(io::Error::other("an earlier sync failed; mend the disk and restart"));
+        let Some(segment) = &mut self.open else { return Ok(()) };
+        if let Err(error) = sync_file(&segment.file, durability) {
+            self.lost = true;
+            // The next start must not build on lines that only the page cache has.
+            let _ = segment.file.set_len(segment.synced);
+            return Err(error);
         }
-        let synced = self.open.as_ref().map_or(Ok(()), |segment| sync_file(&segment.file, durability));
-        synced.inspect_err(|_| self.lost = true)
+        segment.synced = segment.length;
+        Ok(())
     }
 }
 

@@ -44,7 +44,7 @@ pub enum SecretCommand {
         /// What a policy's `auth.secret` calls it
         #[arg(value_parser = name)]
         name: String,
-        /// An origin that may receive it, such as https://api.github.com
+        /// An origin that may receive it, such as https://api.example.com
         #[arg(long = "origin", value_name = "URL", required = true)]
         origins: Vec<Origin>,
         /// Store no value: read this file, again whenever it changes
@@ -73,7 +73,7 @@ pub enum AgentCommand {
         /// As cards and the audit log will show it
         #[arg(value_parser = name)]
         name: String,
-        /// Operations that it may call, such as 'github.*'
+        /// Operations that it may call, such as 'acme.*'
         #[arg(long, value_name = "GLOB", required = true, value_parser = glob)]
         allow: Vec<String>,
         /// Whether a person approves each of its sessions
@@ -133,7 +133,7 @@ fn init(home: &Home) -> Result {
         "name a file that holds a passphrase in IFMATCH_PASSPHRASE_FILE",
     )?)?;
     tell!(
-        "Created {}.\nNext: `ifmatch policy add PACK`. `ifmatch policy packs` lists them.",
+        "Created {}.\nNext: `ifmatch policy add PACK`. `ifmatch policy list` lists them.",
         home.path().display()
     );
     Ok(Exit::Done)

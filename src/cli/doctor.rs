@@ -120,7 +120,7 @@ fn unapplied(home: &Home, contents: &Contents) -> Finding {
     let differing: BTreeSet<_> =
         names.filter(|name| written.get(*name) != contents.policies.get(*name)).cloned().collect();
     match (differing.is_empty(), written.len()) {
-        (true, 0) => State::Warning.of("policies", "there are none; `ifmatch policy packs` shows the packs"),
+        (true, 0) => State::Warning.of("policies", "there are none; `ifmatch policy list` shows the packs"),
         (true, count) => State::Ok.of("policies", format!("{count} applied, with no edit since")),
         (false, _) => {
             let names = Vec::from_iter(differing).join(", ");

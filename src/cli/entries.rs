@@ -93,7 +93,7 @@ pub fn name(text: &str) -> std::result::Result<String, &'static str> {
 pub fn glob(text: &str) -> std::result::Result<String, &'static str> {
     let valid = text.contains(['.', '*'])
         && text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "._-*?".contains(c));
-    valid.then(|| text.to_owned()).ok_or("write `service.action`, with `*` for any part and in quotes, such as 'github.*'; repeat --allow for more")
+    valid.then(|| text.to_owned()).ok_or("write `service.action`, with `*` for any part and in quotes, such as 'acme.*'; repeat --allow for more")
 }
 
 pub fn session_mode() -> impl TypedValueParser<Value = SessionMode> {

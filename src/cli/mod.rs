@@ -14,6 +14,7 @@ mod doctor;
 mod entries;
 mod external;
 mod home;
+mod limits;
 mod manual;
 mod operations;
 mod policy;

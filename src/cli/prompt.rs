@@ -12,6 +12,7 @@ use super::{Failure, Result};
 pub const LONGEST_SECRET: u64 = 64 << 10;
 
 pub const PASSPHRASE_FILE: &str = "IFMATCH_PASSPHRASE_FILE";
+pub const LEDGER_URL: &str = "IFMATCH_LEDGER_URL";
 
 pub fn passphrase() -> Result<SecretText> {
     match std::env::var_os(PASSPHRASE_FILE) {

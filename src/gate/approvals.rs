@@ -12,7 +12,6 @@ use super::card::{Shown, Summary};
 use super::plan::Plan;
 use super::setup::Approver;
 use super::{Gate, reply};
-use crate::audit::{Record, Subject};
 use crate::base::text::inert;
 use crate::base::{Id, to_json};
 use crate::ledger::{
@@ -20,6 +19,9 @@ use crate::ledger::{
     Vote,
 };
 use crate::policy::Mode;
+
+/// How far back a list looks for an approver whose `--allow` covers only some actions.
+const ACTIONS_SEARCHED: usize = 2_000;
 
 /// Something that awaits a person.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -178,6 +180,17 @@ impl Gate {
         self.record_refusal(approver, id, outcome)
     }
 
+    /// Also for a face that could not accept a decision, such as one with a false passkey.
+    pub fn record_refused_decision(&self, approver: &Approver, id: &Id, why: &impl ToString) {
+        if self.log.has_room().is_ok() {
+            let id = inert(id.as_str(), 100);
+            self.audit(
+                "decision_refused",
+                json!({ "approver": approver.name, "id": id, "message": why.to_string() }),
+            );
+        }
+    }
+
     /// Declares an unknown outcome `succeeded` or `failed`, which frees its targets.
     pub async fn settle(
         &self,
@@ -205,14 +218,14 @@ impl Gate {
         status: Option<Status>,
         limit: usize,
     ) -> Result<Vec<ActionView>, LedgerError> {
+        let mut latest = self.ledger.latest(status, limit).await?;
+        let theirs = |action: &Action| approver.may_approve(&action.operation);
+        // Others' actions must not crowd theirs out.
+        if !latest.iter().all(theirs) {
+            latest = self.ledger.latest(status, limit.max(ACTIONS_SEARCHED)).await?;
+        }
         let mut views = Vec::new();
-        for action in self
-            .ledger
-            .latest(status, limit)
-            .await?
-            .into_iter()
-            .filter(|action| approver.may_approve(&action.operation))
-        {
+        for action in latest.into_iter().filter(theirs).take(limit).collect::<Vec<_>>() {
             views.push(self.view(action).await?);
         }
         Ok(views)
@@ -395,15 +408,6 @@ impl Gate {
         id: &Id,
         outcome: Result<T, Denied>,
     ) -> Result<T, Denied> {
-        if let (Err(denied), Ok(())) = (&outcome, self.log.has_room()) {
-            let details = json!({ "approver": approver.name, "id": inert(id.as_str(), 100), "message": denied.to_string() });
-            self.log.append(&Record::new(
-                "decision_refused",
-                self.clock().now(),
-                Subject::default(),
-                details,
-            ));
-        }
-        outcome
+        outcome.inspect_err(|denied| self.record_refused_decision(approver, id, denied))
     }
 }

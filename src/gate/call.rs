@@ -51,7 +51,8 @@ impl Call {
     }
 
     pub fn resolver_with<'a>(&'a self, trail: &'a Trail) -> Result<Resolver<'a>, Refusal> {
-        Ok(Resolver { provider: self.offer.provider.as_ref().map_err(Clone::clone)?, trail })
+        let provider = self.offer.provider.as_ref().map_err(Clone::clone)?;
+        Ok(Resolver { provider, share: self.caller.agent.shares.get(&provider.service.name), trail })
     }
 
     pub fn scope(&self) -> Scope {

@@ -1,7 +1,7 @@
 //! Holding one resolved target against a change's contract.
 
+use std::future::ready;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
@@ -35,7 +35,7 @@ pub(super) struct Checked {
 }
 
 impl Checked {
-    /// Each target, in order. Text that is repeated for every one of a large set could exhaust memory.
+    /// Each target, in order.
     pub async fn all(
         gate: &Gate,
         call: &Call,
@@ -43,19 +43,23 @@ impl Checked {
         change: &Change,
         targets: Vec<Resolved>,
     ) -> Result<Vec<Self>, Refusal> {
-        let total = &AtomicUsize::new(0);
-        let check = |target| async move {
-            let checked = Self::new(gate, call, resolver, change, target).await?;
-            let size = to_json(&(&checked.frozen, &checked.request)).len();
-            if total.fetch_add(size, Ordering::Relaxed) + size > CARD_BYTES {
-                let cause = format!("the card and its requests would be over {} MiB", CARD_BYTES >> 20);
-                return Err(
-                    Refusal::new(Code::TooLarge, cause).then("Choose a smaller set or shorter arguments.")
-                );
-            }
-            Ok(checked)
-        };
-        in_order(targets.into_iter().map(check).collect()).await
+        let checks = targets.into_iter().map(|target| Self::new(gate, call, resolver, change, target));
+        within_one_card(checks.collect()).await
+    }
+
+    pub async fn prepare_all(
+        gate: &Gate,
+        call: &Call,
+        resolver: Resolver<'_>,
+        change: &Change,
+        action: &Id,
+        checked: Vec<Self>,
+    ) -> Result<Vec<Self>, Refusal> {
+        if change.prepare.is_none() {
+            return Ok(checked);
+        }
+        let steps = checked.into_iter().map(|checked| checked.prepare(gate, call, resolver, change, action));
+        within_one_card(steps.collect()).await
     }
 
     pub async fn new(
@@ -182,6 +186,21 @@ impl Checked {
     pub fn token(&self) -> Option<&str> {
         self.token.as_deref()
     }
+}
+
+/// Text that is repeated for every target of a large set could exhaust memory.
+async fn within_one_card(
+    steps: Vec<impl Future<Output = Result<Checked, Refusal>>>,
+) -> Result<Vec<Checked>, Refusal> {
+    let mut total = 0;
+    let fits = |checked: Checked| {
+        total += to_json(&(&checked.frozen, &checked.request)).len();
+        let cause = || format!("the card and its requests would be over {} MiB", CARD_BYTES >> 20);
+        ready((total <= CARD_BYTES).then_some(checked).ok_or_else(|| {
+            Refusal::new(Code::TooLarge, cause()).then("Choose a smaller set or shorter arguments.")
+        }))
+    };
+    stream::iter(steps).buffered(READS_AT_ONCE).and_then(fits).try_collect().await
 }
 
 /// Runs reads a few at a time and keeps their order. The first refusal ends them.

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::call::Call;
 use super::card::{Earlier, Named, Summary};
-use super::check::{Checked, in_order};
+use super::check::Checked;
 use super::plan::{Frozen, Plan};
 use super::refusal::{Code, Refusal};
 use super::resolve::Wanted;
@@ -176,13 +176,7 @@ impl Gate {
 
         // No first step is made until every target has passed.
         let checked = Checked::all(self, call, resolver, change, found).await?;
-        let prepared = in_order(
-            checked
-                .into_iter()
-                .map(|checked| checked.prepare(self, call, resolver, change, &plan.action))
-                .collect(),
-        )
-        .await?;
+        let prepared = Checked::prepare_all(self, call, resolver, change, &plan.action, checked).await?;
         plan.targets = prepared.into_iter().map(|checked| checked.frozen).collect();
         plan.approval = plan.targets.iter().map(|frozen| frozen.approval).max().unwrap_or(Mode::Person);
         plan.selection = selection.map(|selection| selection.origin.clone());

@@ -289,7 +289,7 @@ impl Pursuit {
         };
         let Some(change) = offer.action.change() else { return undecided };
         let (scope, before) = (self.scope(&offer), self.intent.before);
-        let resolver = Resolver { provider: &provider, trail: &self.trail };
+        let resolver = Resolver { provider: &provider, share: None, trail: &self.trail };
         match (Inspection {
             resolver,
             change,

@@ -3,15 +3,18 @@
 use std::sync::Arc;
 
 use serde_json::{Map, Value};
+use tokio::sync::SemaphorePermit;
 
 use super::refusal::{Code, Refusal};
 use super::trail::Trail;
 use crate::policy::{Read, Request, RequestTemplate, Response, Scope, Var, Verdict};
-use crate::upstream::{Answer, Page, Pages, Provider, ReadError};
+use crate::upstream::{Answer, Page, Pages, Provider, ReadError, Slots};
 
 #[derive(Clone, Copy)]
 pub(super) struct Resolver<'a> {
     pub provider: &'a Provider,
+    /// The agent's part of the provider's slots. Finding out what a change did is not charged to it.
+    pub share: Option<&'a Slots>,
     pub trail: &'a Trail,
 }
 
@@ -69,7 +72,7 @@ impl Resolver<'_> {
     }
 
     pub async fn next_page(&self, pages: &mut Pages<'_>) -> Result<Option<Page>, Refusal> {
-        self.trail.asking();
+        let _slot = self.take_turn().await?;
         Ok(pages.next().await?.inspect(|page| self.heard(&page.request, &page.response)))
     }
 
@@ -78,10 +81,19 @@ impl Resolver<'_> {
     }
 
     pub async fn read(&self, template: &RequestTemplate, request: &Request) -> Result<Answer, Refusal> {
-        self.trail.asking();
+        let _slot = self.take_turn().await?;
         let answer = self.provider.read(template, request).await?;
         self.heard(request, &answer.response);
         Ok(answer)
+    }
+
+    async fn take_turn(&self) -> Result<Option<SemaphorePermit<'_>>, ReadError> {
+        let slot = match self.share {
+            Some(share) => Some(share.take(self.provider.service.timeout).await?),
+            None => None,
+        };
+        self.trail.asking();
+        Ok(slot)
     }
 }
 

@@ -174,8 +174,8 @@ impl From<LedgerError> for Refusal {
         tracing::error!("{error}");
         // Without the ledger, nobody can say that nothing was sent.
         Self::new(Code::Unavailable, error.to_string()).then(
-            "Tell an operator. A change that was confirmed, or that needs no approval, may have been sent: \
-             do not propose it again, but repeat the call with its code later.",
+            "Tell an operator. A change that was confirmed, or that needs no approval, may have been sent. \
+             If you hold its code, repeat the call with that later; if not, wait until they have checked.",
         )
     }
 }

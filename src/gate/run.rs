@@ -204,44 +204,28 @@ impl Run {
         checked: Checked,
     ) -> Attempt {
         let (mut pursuit, request) = Pursuit::begin(self, resolver, change, position, &checked).await;
-        if self.gate.stopping.is_cancelled() {
-            return Attempt::NotTried("The server stopped, and what was not yet sent was skipped.");
-        }
+        let reads = resolver.trail.take();
         let audit = json!({
             "account": self.plan.ancestors.first().unwrap_or(&checked.frozen.target).id, "target": checked.frozen.target,
-            "path": checked.frozen.path, "idempotency_key": pursuit.idempotency_key(), "reads": resolver.trail.take(),
+            "path": checked.frozen.path, "idempotency_key": pursuit.idempotency_key(), "reads": reads,
         });
+        let not_tried = |why, reads| {
+            self.call.trail.add(reads);
+            Attempt::NotTried(why)
+        };
+        if self.gate.stopping.is_cancelled() {
+            return not_tried("The server stopped, and what was not yet sent was skipped.", reads);
+        }
         let outgoing = Outgoing { request, within: resolver.provider.send_time(), audit };
         let permit = match self.gate.ledger.intend(&self.spent, position, pursuit.item(), outgoing).await {
             Ok(Ok(permit)) => permit,
-            Ok(Err(Halt::Expired)) => {
-                return Attempt::NotTried("The card expired, and what was not yet sent was skipped.");
-            }
-            Ok(Err(Halt::Paused)) => {
-                return Attempt::NotTried(
-                    "An approver paused changes, and what was not yet sent was skipped.",
-                );
-            }
-            Ok(Err(Halt::Taken)) => {
-                return Attempt::NotTried(
-                    "Another replica took this one for dead, and what was not yet sent was skipped.",
-                );
-            }
-            Ok(Err(_)) => {
-                return Attempt::NotTried("The session ended, and what was not yet sent was skipped.");
-            }
+            Ok(Err(halt)) => return not_tried(skipped(&halt), reads),
             Err(error) => {
                 // A commit that reported failure may yet be on disk, so the item is closed explicitly.
                 let message =
                     Some(format!("It was never sent, because the intent could not be recorded: {error}."));
-                return Attempt::Ended(
-                    self.record(
-                        position,
-                        Item { message, ..Item::new(&checked.frozen.target.id, Status::Failed) },
-                        json!({}),
-                    )
-                    .await,
-                );
+                let item = Item { message, ..Item::new(&checked.frozen.target.id, Status::Failed) };
+                return Attempt::Ended(self.record(position, item, json!({ "reads": reads })).await);
             }
         };
         pursuit.take(resolver.provider.send(permit).await);
@@ -283,6 +267,15 @@ impl Run {
 
     fn unread(&self, refusal: &Refusal) -> String {
         self.call.masked(&format!("It was never sent, because the re-read failed: {}", refusal.message()))
+    }
+}
+
+fn skipped(halt: &Halt) -> &'static str {
+    match halt {
+        Halt::Expired => "The card expired, and what was not yet sent was skipped.",
+        Halt::Paused => "An approver paused changes, and what was not yet sent was skipped.",
+        Halt::Taken => "Another replica took this one for dead, and what was not yet sent was skipped.",
+        _ => "The session ended, and what was not yet sent was skipped.",
     }
 }
 

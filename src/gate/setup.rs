@@ -12,7 +12,7 @@ use super::Gate;
 use crate::audit::{Copied, Record, Subject};
 use crate::ledger::LedgerError;
 use crate::policy::{self, Catalog, Grant, Scheme, Service, allows};
-use crate::upstream::{Provider, SetupError};
+use crate::upstream::{Provider, SetupError, Slots};
 
 /// A secret that no policy uses is masked too, unless it is so short that it would mask words.
 const SHORTEST_UNUSED_SECRET: usize = 8;
@@ -33,6 +33,8 @@ pub(super) struct Agent {
     pub allow: Vec<String>,
     /// What `allow` covers.
     pub offers: BTreeMap<String, Arc<Offer>>,
+    /// By service.
+    pub shares: BTreeMap<String, Slots>,
 }
 
 /// A person whom the vault names as an approver. Only the gate makes one.
@@ -92,6 +94,7 @@ impl Gate {
         }
         self.copy_edits(&contents);
         let offers = self.offers_for(&contents, &catalog);
+        let share = |service: &Arc<Service>| (service.name.clone(), Slots::of_agent(self.limits()));
         let agent = |(name, agent): (&String, &ifmatch_vault::Agent)| {
             let offers = offers.iter().filter(|(operation, _)| allows(&agent.allow, operation));
             let offers = offers.map(|(operation, offer)| (operation.clone(), offer.clone())).collect();
@@ -104,6 +107,7 @@ impl Gate {
                     sessions: agent.sessions,
                     allow: agent.allow.clone(),
                     offers,
+                    shares: catalog.services.iter().map(share).collect(),
                 }),
             )
         };
@@ -153,9 +157,13 @@ impl Gate {
     pub fn approver(&self, token: &str) -> Option<Approver> {
         let approver = self.approver_by_identity(&Digest::of(token));
         if approver.is_none() {
-            self.throttle.count("operator_unauthenticated", None);
+            self.count_failed_sign_in();
         }
         approver
+    }
+
+    pub fn count_failed_sign_in(&self) {
+        self.throttle.count("operator_unauthenticated", None);
     }
 
     /// For a face that has proven who someone is by other means, such as a passkey.

@@ -83,6 +83,11 @@ impl Trail {
         lock(&self.heard).take().unwrap_or_default()
     }
 
+    /// Takes on reads that their own record did not come to hold.
+    pub fn add(&self, reads: Vec<Heard>) {
+        lock(&self.heard).get_or_insert_default().extend(reads);
+    }
+
     /// Whether the provider was asked anything since the last [`take`](Self::take).
     pub fn is_pending(&self) -> bool {
         lock(&self.heard).is_some()

@@ -31,10 +31,13 @@ impl Tx<'_> {
         if !self.is_alone() {
             return Ok(());
         }
-        for row in self.run("SELECT id, sealed FROM actions WHERE status = 'confirmation_required'", &[])? {
+        let unfinished = "SELECT id, sealed FROM actions WHERE status IN ('confirmation_required', 'in_progress', 'unknown')";
+        for row in self.run(unfinished, &[])? {
             let mut action: Action = self.open(&format!("action {}", row[0].text()), &row[1])?;
             if action.is_open() {
                 self.expire(&mut action, "the server restarted")?;
+            } else if !action.status().is_final() {
+                self.hold(&action.id.clone(), Some(Held::Action(action.into())));
             }
         }
         Ok(())

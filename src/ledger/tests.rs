@@ -166,6 +166,24 @@ async fn finished_actions_leave_after_the_retention_period_and_unfinished_ones_s
 }
 
 #[tokio::test]
+async fn an_unfinished_action_survives_a_restart_and_cannot_be_put_back_once_finished() {
+    let fixture = Fixture::new();
+    let (ledger, log) = fixture.open().await.unwrap();
+    let claim = fixture.propose(&ledger, ["a", "b"]).await;
+    let id = claim.action.clone();
+    assert!(matches!(ledger.spend(claim).await, Ok(Spend::Spent(_))));
+    log.sync().unwrap();
+    let file = rusqlite::Connection::open(fixture.folder.path().join("ledger.db")).unwrap();
+    let running: Vec<u8> = file.query_row("SELECT sealed FROM actions", [], |row| row.get(0)).unwrap();
+
+    let (ledger, _log) = fixture.open().await.unwrap();
+    assert_eq!(ledger.action(&id).await.unwrap().unwrap().status(), Status::InProgress);
+    ledger.stop(id.clone(), None, Vec::new(), json!({})).await.unwrap();
+    file.execute("UPDATE actions SET sealed = ?1, status = 'in_progress'", [running]).unwrap();
+    assert!(matches!(ledger.action(&id).await, Err(LedgerError::Tampered)));
+}
+
+#[tokio::test]
 async fn records_that_the_log_lost_are_copied_again_and_only_those() {
     let fixture = Fixture::new();
     let (ledger, _log) = fixture.open().await.unwrap();

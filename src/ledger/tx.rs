@@ -273,8 +273,8 @@ impl<'a> Tx<'a> {
     fn stored_action(&mut self, id: &Id) -> Result<Option<Action>> {
         let sealed = self.first("SELECT sealed FROM actions WHERE id = $1", &[id.into()])?;
         match sealed.map(|sealed| self.open::<Action>(&format!("action {id}"), &sealed)).transpose()? {
-            // A lone server holds every open card, so this one was put back.
-            Some(action) if action.is_open() && self.is_alone() => Err(LedgerError::Tampered),
+            // A lone server holds every unfinished action, so this one was put back.
+            Some(action) if !action.status().is_final() && self.is_alone() => Err(LedgerError::Tampered),
             action => Ok(action),
         }
     }

@@ -9,7 +9,8 @@ use crate::base::text::inert;
 use crate::gate::Denied;
 use crate::ledger::{LedgerError, Undecidable};
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
 pub struct Problem {
     status: StatusCode,
     code: &'static str,

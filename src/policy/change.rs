@@ -220,7 +220,12 @@ impl Guard {
                 return Err("a value for the precondition is missing or empty");
             }
             (GuardForm::Parts(parts), _) => {
-                parts.apply(scope, request).map_err(|_| "a value for the precondition cannot be sent")?
+                parts.apply(scope, request).map_err(|_| "a value for the precondition cannot be sent")?;
+                // Writing the header out is how a policy takes a weak tag. It must still be one tag.
+                let loose = |tag: &str| !is_one_tag(tag.strip_prefix("W/").unwrap_or(tag));
+                if request.headers.iter().any(|(name, tag)| name == "if-match" && loose(tag)) {
+                    return Err("its ETag is not a single exact tag");
+                }
             }
         }
         Ok(())

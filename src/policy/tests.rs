@@ -62,6 +62,7 @@ fn a_mistake_is_refused_at_its_place_with_its_cause() {
             "a read may not change anything",
         ),
         ("path: /teams/${id}", "path: /${segments(id)}", "supply the whole address"),
+        ("path: /teams/${id}", "path: /teams/%2E./${id}", "may not have a `.` or `..` segment"),
         ("method: POST", "method: ${args.item}", "never supplies the method"),
         (
             "      query:\n        topic: ${args.topic}",
@@ -144,6 +145,28 @@ fn several_segments_are_each_encoded_and_checked() {
     };
     assert_eq!(path("a b/c?d").as_deref(), Some("/api/reports/a%20b/c%3Fd"));
     assert!(["a/../b", "a//b", "/a", "a/", "./a"].into_iter().all(|topic| path(topic).is_none()));
+}
+
+#[test]
+fn a_providers_link_cannot_climb_out_of_its_path() {
+    let service = load(YARD).unwrap();
+    let report = action(&service, "yard.get_report");
+    let Kind::Read(read) = &report.kind else { unreachable!() };
+    let follow = |link| {
+        let mut request = read.request.render(&scope(&service, &report, json!({ "topic": "a" }))).unwrap();
+        read.request.follow(link, &mut request).map(|()| request.target()).ok()
+    };
+    assert_eq!(follow("?page=2").as_deref(), Some("/api/reports/a?page=2"));
+    assert_eq!(
+        ["/api/../admin", "/api/%2e%2E/admin", "/api/./a", "//a", "/\\a"].map(follow),
+        [const { None }; 5]
+    );
+}
+
+#[test]
+fn variables_need_a_graphql_document() {
+    let report = load(&edited("json: { state: stopped }", "variables: { state: stopped }")).unwrap_err();
+    assert!(report.to_string().contains("`variables` needs a request with `graphql`"), "{report}");
 }
 
 /// The value of `result: TEMPLATE`, given a body.

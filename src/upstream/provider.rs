@@ -9,11 +9,11 @@ use std::time::Duration;
 use http::StatusCode;
 use ifmatch_vault::{Digest, Secret, Vault};
 use prometheus_client::metrics::histogram::Histogram;
-use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::auth::{Credential, SetupError, allowed_secret};
 use super::scrub::Scrubber;
+use super::slots::Slots;
 use super::transport::{Connection, Dialer, Exchange, Failure, Transport};
 use super::wire;
 use crate::base::text::inert;
@@ -43,8 +43,7 @@ pub struct Provider {
     pub binding: Digest,
     credential: Credential,
     transport: Arc<dyn Transport>,
-    /// A slow provider holds up only its own callers.
-    slots: Semaphore,
+    slots: Slots,
     shared: Arc<Shared>,
 }
 
@@ -83,7 +82,7 @@ impl Provider {
         let secret = allowed_secret(&service, secret)?;
         let (credential, identity) = Credential::new(&service, &secret, &shared)?;
         let transport = shared.dialer.transport(service.source.policy.ca_pem.as_deref(), identity)?;
-        let slots = Semaphore::new(shared.limits.service_calls);
+        let slots = Slots::of_service(&shared.limits);
         Ok(Self {
             binding: Self::binding_of(&service, secret.0),
             service,
@@ -166,19 +165,7 @@ impl Provider {
 
     async fn exchange(&self, request: &Request, connection: Connection) -> Result<Arc<Response>, Failure> {
         let limits = &self.shared.limits;
-        let _slot = match self.slots.try_acquire() {
-            Ok(slot) => slot,
-            Err(_) => timeout(self.service.timeout, self.slots.acquire())
-                .await
-                .ok()
-                .and_then(Result::ok)
-                .ok_or_else(|| {
-                    Failure::NotSent(format!(
-                        "it stayed at the limit `service_calls` of {} requests under way",
-                        limits.service_calls
-                    ))
-                })?,
-        };
+        let _slot = self.slots.take(self.service.timeout).await?;
         let unbuildable = |error| Failure::NotSent(format!("the request cannot be built: {error}"));
         let mut outgoing = wire::outgoing(&self.service.base_url.origin, request).map_err(unbuildable)?;
         let presented = self.credential.present(&mut outgoing, &self.transport).await?;

@@ -66,12 +66,14 @@ fn connect_quotes_its_commands_for_a_shell() {
 #[test]
 fn run_hands_over_a_session_and_nothing_more() {
     let world = World::start();
-    let run = |words: &[&str]| Ran::of(&mut as_agent(&world, &[&["run", "--"], words].concat()), "");
+    let run = |words: &[&str]| {
+        Ran::of(as_agent(&world, &[&["run", "--"], words].concat()).env("IFMATCH_LEDGER_URL", "secret"), "")
+    };
     let variables =
         run(&["env"]).exits(0).says("IFMATCH_SESSION=").says(&format!("IFMATCH_URL={}\n", world.url));
-    assert!(
-        !variables.stdout.contains(&world.agent) && !variables.stdout.contains("IFMATCH_PASSPHRASE_FILE")
-    );
+    for kept_back in [&world.agent, "IFMATCH_PASSPHRASE_FILE", "IFMATCH_LEDGER_URL"] {
+        assert!(!variables.stdout.contains(kept_back));
+    }
     run(&["sh", "-c", "exit 42"]).exits(42);
     run(&["sh", "-c", "kill -KILL $$"]).exits(137);
     run(&["no such program"]).exits(127).says("cannot start");

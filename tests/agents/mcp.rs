@@ -221,7 +221,7 @@ fn bad_input_is_refused_alike_over_both_transports() {
 
 #[test]
 fn the_endpoint_checks_token_host_and_origin() {
-    let world = World::start_with(&["--mcp-host", "gate.test"], |policy| policy);
+    let mut world = World::start_with(&["--mcp-host", "gate.test"], |policy| policy);
     let list = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/list" });
     for token in ["", &world.approver] {
         assert_eq!(Http::new(&world, token).post(&[], &list).http, 401);
@@ -236,6 +236,9 @@ fn the_endpoint_checks_token_host_and_origin() {
     ] {
         assert_eq!(http.post(&[header], &list).http, status, "{header:?}");
     }
+    drop(http);
+    world.stop();
+    assert_eq!(world.audit().iter().filter(|record| record["event"] == "rejected").count(), 3);
 }
 
 #[test]

@@ -57,6 +57,9 @@ fn an_approver_sees_and_decides_only_what_their_allow_covers() {
     world.client.json("POST", &url, &narrow, &body).refused("not_allowed");
     world.run_as(&narrow, &["approve", inside.str("id")]).exits(0);
     assert!(world.is_approved(&inside) && !world.is_approved(&outside));
+    world.propose("s2");
+    let latest = format!("{}/v1/actions?limit=1", world.operator_url);
+    assert_eq!(world.client.json("GET", &latest, &narrow, &Value::Null)["items"][0]["id"], inside["id"]);
 }
 
 #[test]

@@ -145,6 +145,7 @@ fn what_needs_a_passkey_or_a_count_cannot_be_approved_by_a_click() {
     }
     slack.called("chat.postEphemeral", &["in the console"]);
     assert!(world.approvers_in("approved").is_empty());
+    assert_eq!(world.approvers_in("decision_refused"), ["oncall", "oncall"]);
 }
 
 #[test]

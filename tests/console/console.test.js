@@ -244,6 +244,8 @@ test("a passkey is added with a code, signs in, and leaves proof of who approved
   assert.equal((await card.confirm()).status, "succeeded");
 
   // From the audit log alone.
+  const refusals = () => world.audit().filter((it) => it.event === "decision_refused" && /something else|used already/.test(it.message));
+  await eventually("both refusals are in the log", () => refusals().length === 2);
   const records = world.audit();
   const [{ plan }, { assertion }] = ["proposed", "approved"].map((event) => records.find((it) => it.event === event && it.action === card.id));
   const added = records.find((it) => it.event === "passkey_added" && it.passkey.credential_id === assertion.credential_id);

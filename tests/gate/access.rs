@@ -152,3 +152,25 @@ fn a_slow_provider_holds_up_only_its_own_callers() {
         [slow, queued].into_iter().for_each(|thread| drop(thread.join().unwrap().is("succeeded")));
     });
 }
+
+#[test]
+fn an_agent_that_floods_a_service_leaves_room_for_another() {
+    let mut world = World::stopped(|policy| policy);
+    let other = world.ok(&["agent", "add", "other", "--allow", "*", "--sessions", "auto"]);
+    world.start(&["--limit", "service_calls=4"]);
+    let (release, held) = std::sync::mpsc::channel::<()>();
+    let held = std::sync::Mutex::new(held);
+    world.mock.on("GET", "slow", 8, move |_| {
+        let _ = held.lock().unwrap().recv();
+        Reply::json(200, json!({}))
+    });
+    std::thread::scope(|scope| {
+        let flood =
+            [(); 8].map(|()| scope.spawn(|| world.call("yard.get_report", json!({ "topic": "slow" }))));
+        eventually("the flood arrives", || (world.mock.requests().len() >= 3).then_some(()));
+        report(&world, world.open_session(&other).str("token")).is("succeeded");
+        assert_eq!(world.mock.requests().len(), 4);
+        drop(release);
+        flood.into_iter().for_each(|thread| drop(thread.join().unwrap().is("succeeded")));
+    });
+}

@@ -210,4 +210,9 @@ fn a_policy_file_is_bounded_in_size_and_in_what_it_expands_to() {
     ] {
         Ran::of(&mut capped_command(&proxy, &["policy", "check", &file]), "").exits(1).says(cause);
     }
+    proxy.file("home/policies/short.yaml", "# over ten bytes");
+    for command in ["check", "apply"] {
+        let mut lowered = capped_command(&proxy, &["policy", command, "--limit", "policy_bytes=10"]);
+        Ran::of(&mut lowered, "").exits(1).says("`policy_bytes` of 10;");
+    }
 }

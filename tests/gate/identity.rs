@@ -82,13 +82,20 @@ fn a_name_must_match_exactly_one_thing_in_the_whole_list() {
 
 #[test]
 fn a_tag_that_pins_no_version_is_refused() {
-    let world = World::start();
-    for tag in [None, Some(""), Some("\"\""), Some("*"), Some("W/\"e1\""), Some("\"e1\", \"e2\"")] {
-        world.once("GET", "s1$", move |yard, _| {
-            tag.into_iter()
-                .fold(Reply::json(200, yard.things["s1"].clone()), |reply, tag| reply.with("etag", tag))
-        });
-        world.call(DELETE, server("s1")).refused("no_version");
+    let written_out = r#"guard: { headers: { If-Match: "${target.version}" } }"#;
+    for (guard, takes_weak) in [("guard: if-match", false), (written_out, true)] {
+        let world = World::start_with(&[], |policy| policy.replace("guard: if-match", guard));
+        let propose = |tag: Option<&'static str>| {
+            world.once("GET", "s1$", move |yard, _| {
+                tag.into_iter()
+                    .fold(Reply::json(200, yard.things["s1"].clone()), |reply, tag| reply.with("etag", tag))
+            });
+            world.call(DELETE, server("s1"))
+        };
+        for tag in [None, Some(""), Some("\"\""), Some("*"), Some("W/*"), Some("\"e1\", \"e2\"")] {
+            propose(tag).refused("no_version");
+        }
+        assert_eq!(propose(Some("W/\"e1\""))["error"]["code"] != "no_version", takes_weak);
     }
 }
 

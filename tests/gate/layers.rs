@@ -10,6 +10,7 @@ fn check(path: &Path, later: &[&str]) {
         return std::fs::read_dir(path).unwrap().for_each(|entry| check(&entry.unwrap().path(), later));
     }
     let source = String::from_utf8_lossy(&std::fs::read(path).unwrap()).into_owned();
+    assert!(later.is_empty() || !source.contains("crate::{"), "{} groups its imports", path.display());
     for module in later {
         assert!(!source.contains(&format!("crate::{module}")), "{} imports `{module}`", path.display());
     }

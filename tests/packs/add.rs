@@ -1,4 +1,4 @@
-//! `policy packs` and `policy add`.
+//! `policy list` and `policy add`.
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
@@ -19,13 +19,13 @@ fn written(proxy: &Proxy, file: &str) -> Value {
 #[test]
 fn every_pack_is_listed_fits_the_schema_beside_it_and_is_in_the_manual() {
     let proxy = blank();
-    let packs: Value = serde_json::from_str(&proxy.ok(&["policy", "packs", "--json"])).unwrap();
+    let packs: Value = serde_json::from_str(&proxy.ok(&["policy", "list", "--json"])).unwrap();
     let names = each(&packs["items"], "name");
     assert_eq!(
         names,
         ["azure-blob", "cloudflare", "gitea", "github", "kubernetes", "railway", "s3", "stripe"]
     );
-    proxy.run(&["policy", "packs"], "").says("url [ca_file] namespaces");
+    proxy.run(&["policy", "list"], "").says("url [ca_file] namespaces");
     proxy.ok(&["policy", "add", "github", URL, "--set", "owners=a"]);
     let schema = jsonschema::validator_for(&written(&proxy, "policy.schema.json")).unwrap();
     for (name, pack) in names.iter().zip(packs["items"].as_array().unwrap()) {

@@ -148,7 +148,7 @@ fn what_the_samples_lack_fails_the_drill_and_is_named() {
 #[test]
 fn every_shipped_pack_passes() {
     let proxy = Proxy::empty();
-    let packs = json(&proxy.run(&["policy", "packs", "--json"], "").exits(0));
+    let packs = json(&proxy.run(&["policy", "list", "--json"], "").exits(0));
     assert!(packs["items"][0].is_object());
     for pack in packs["items"].as_array().unwrap() {
         let file = Path::new(env!("CARGO_MANIFEST_DIR"))

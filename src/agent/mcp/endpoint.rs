@@ -16,10 +16,10 @@ use super::handler::Handler;
 use super::tools::Message;
 use super::{Backend, Question};
 use crate::agent::http::{bearer, read_body};
-use crate::gate::{Caller, Gate, Proposal, Reply};
+use crate::gate::{Caller, Code, Gate, Proposal, Refusal, Reply};
 
-const FOREIGN: &str = "/mcp takes no request with an Origin header, and none for a Host other than loopback \
-    or one that `ifmatch serve --mcp-host` names.\n";
+const FOREIGN: &str = "/mcp takes no request with an Origin header, or for a Host that is not its own";
+const NAME_IT: &str = "Call it on loopback, or by a name that `ifmatch serve --mcp-host` gives.";
 
 /// `hosts` are the names, besides loopback, by which clients may reach it.
 pub fn routes(gate: Arc<Gate>, hosts: &[String]) -> Router {
@@ -42,7 +42,7 @@ async fn serve(
     let body = body.map_err(|refusal| gate.refuse(Some(&caller), None, &refusal))?;
     head.extensions.insert(Message(body.clone()));
 
-    let handler = Handler::new(InProcess { gate, caller });
+    let handler = Handler::new(InProcess { gate: gate.clone(), caller: caller.clone() });
     let service = StreamableHttpService::new(
         move || Ok(handler.clone()),
         NeverSessionManager::default().into(),
@@ -50,7 +50,10 @@ async fn serve(
     );
     let response = service.handle(Request::from_parts(head, Body::from(body))).await;
     Ok(match response.status() {
-        StatusCode::FORBIDDEN => (StatusCode::FORBIDDEN, FOREIGN).into_response(),
+        StatusCode::FORBIDDEN => {
+            let refusal = Refusal::new(Code::Unauthenticated, FOREIGN).then(NAME_IT);
+            (StatusCode::FORBIDDEN, gate.refuse(Some(&caller), None, &refusal)).into_response()
+        }
         _ => response.map(Body::new),
     })
 }

@@ -19,7 +19,7 @@ const PROGRESS_POLL: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Such as github.delete_branch
+    /// Such as acme.delete_environment
     operation: String,
     /// Its arguments. Separate a list's items with commas
     #[arg(value_name = "KEY=VALUE")]

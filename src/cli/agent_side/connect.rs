@@ -21,7 +21,7 @@ pub struct Args {
     /// The agent's name [default: the client's]
     #[arg(long, value_parser = entries::name)]
     name: Option<String>,
-    /// Operations that it may call, such as 'github.*'
+    /// Operations that it may call, such as 'acme.*'
     #[arg(long, value_name = "GLOB", default_value = "*", value_parser = entries::glob)]
     allow: Vec<String>,
     /// Whether a person also approves each start of the client

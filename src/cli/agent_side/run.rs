@@ -48,7 +48,7 @@ impl Args {
                 Some(sandbox) => sandbox.command(&self.command),
                 None => plain(&self.command),
             };
-            for secret in [session::TOKEN, session::TOKEN_FILE, prompt::PASSPHRASE_FILE] {
+            for secret in [session::TOKEN, session::TOKEN_FILE, prompt::PASSPHRASE_FILE, prompt::LEDGER_URL] {
                 command.env_remove(secret);
             }
             command.env(session::URL, client.url()).env(session::SESSION, session.token().expose_secret());

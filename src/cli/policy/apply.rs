@@ -16,8 +16,8 @@ use crate::policy::{Catalog, Service};
 
 pub type Policies = BTreeMap<String, StoredPolicy>;
 
-pub fn run(home: &Home) -> Result {
-    let catalog = files::load(&[home.policies()], &Limits::default())?;
+pub fn run(home: &Home, limits: &Limits) -> Result {
+    let catalog = files::load(&[home.policies()], limits)?;
     catalog.warnings().0.iter().for_each(|warning| tell!("{warning}\n"));
     let vault = home.unlock()?;
     let (contents, wanted) = (vault.read()?, stored(&catalog));

@@ -14,6 +14,7 @@ use std::path::PathBuf;
 use clap::Subcommand;
 use serde_json::json;
 
+use super::limits::LimitFlags;
 use super::output::{Format, say_json};
 use super::{Exit, Home, Result};
 use crate::base::Limits;
@@ -22,7 +23,7 @@ use crate::base::text::inert;
 #[derive(Subcommand)]
 pub enum Command {
     /// List the packs: policies for real providers, built in
-    Packs(Format),
+    List(Format),
     /// Write a pack into the home's policies, and put that file into effect
     ///
     /// On a terminal it asks for the settings that are left out. Unless the vault has the pack's
@@ -34,10 +35,12 @@ pub enum Command {
         #[arg(value_name = "PATH")]
         paths: Vec<PathBuf>,
         #[command(flatten)]
+        limits: LimitFlags,
+        #[command(flatten)]
         format: Format,
     },
     /// Check the home's policies, show what changed, and put them into effect
-    Apply,
+    Apply(LimitFlags),
     /// Print a JSON Schema of the policy language, for editors
     Schema,
     /// List an API description's dangerous operations, or draft a policy for some of them
@@ -51,12 +54,12 @@ pub enum Command {
 impl Command {
     pub fn run(self, home: &Home) -> Result {
         match self {
-            Self::Packs(format) => packs::list(format),
+            Self::List(format) => packs::list(format),
             Self::Add(add) => add.run(home),
-            Self::Check { paths, format } => {
-                check(if paths.is_empty() { vec![home.policies()] } else { paths }, format)
+            Self::Check { paths, limits, format } => {
+                check(if paths.is_empty() { vec![home.policies()] } else { paths }, &limits.over([])?, format)
             }
-            Self::Apply => apply::run(home),
+            Self::Apply(limits) => apply::run(home, &limits.over([])?),
             Self::Import(args) => args.run(),
             Self::Explain(args) => args.run(home),
             Self::Drill(args) => args.run(),
@@ -68,8 +71,8 @@ impl Command {
     }
 }
 
-fn check(paths: Vec<PathBuf>, format: Format) -> Result {
-    let loaded = files::load(&paths, &Limits::default());
+fn check(paths: Vec<PathBuf>, limits: &Limits, format: Format) -> Result {
+    let loaded = files::load(&paths, limits);
     let problems = loaded.as_ref().map_or_else(Clone::clone, |catalog| catalog.warnings());
     if format.json {
         let _ = say_json(&json!({ "ok": loaded.is_ok(), "problems": problems }))?;
@@ -77,7 +80,7 @@ fn check(paths: Vec<PathBuf>, format: Format) -> Result {
         problems.0.iter().for_each(|problem| tell!("{problem}\n"));
         match &loaded {
             Ok(catalog) if catalog.services.is_empty() => {
-                tell!("There is no .yaml or .yml file to check; `ifmatch policy packs` shows the packs.")
+                tell!("There is no .yaml or .yml file to check; `ifmatch policy list` shows the packs.")
             }
             Ok(catalog) => catalog.services.iter().for_each(|service| {
                 say!("{}: ok, {} operations", inert(&service.source.file, 1_000), service.actions.len())

@@ -29,7 +29,7 @@ pub struct Add {
     /// The provider to guard
     #[arg(value_parser = pack())]
     pack: &'static Pack,
-    /// A setting; separate a list's items with commas. `ifmatch policy packs` shows each pack's
+    /// A setting; separate a list's items with commas. `ifmatch policy list` shows each pack's
     #[arg(long = "set", value_name = "KEY=VALUE", value_parser = assignment)]
     given: Vec<(String, String)>,
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use super::config::Config;
 use super::listen::Address;
 use crate::base::Limits;
+use crate::cli::limits::LimitFlags;
 use crate::cli::{Failure, Result, prompt};
 use crate::ledger::PostgresUrl;
 
@@ -40,9 +41,8 @@ pub struct Args {
     /// Listen beyond loopback without TLS, so that anyone on the way can read tokens
     #[arg(long)]
     dangerously_allow_plain_http: bool,
-    /// Change a limit, such as pages=5000
-    #[arg(long = "limit", value_name = "NAME=VALUE", value_delimiter = ',')]
-    limits: Vec<String>,
+    #[command(flatten)]
+    limits: LimitFlags,
     /// Write logs as JSON lines
     #[arg(long)]
     json_logs: bool,
@@ -104,10 +104,8 @@ impl Args {
                 "{open} is beyond loopback, where tokens would travel in the clear; give --tls-cert and --tls-key, or --dangerously-allow-plain-http"
             )));
         }
-        let mut limits = Limits::default();
-        let from_file = file.limits.iter().map(|(name, value)| format!("{name}={value}"));
-        from_file.chain(self.limits).try_for_each(|limit| limits.set(&limit)).map_err(Failure::usage)?;
-        let ledger_url = match variable("IFMATCH_LEDGER_URL") {
+        let limits = self.limits.over(file.limits.iter().map(|(name, value)| format!("{name}={value}")))?;
+        let ledger_url = match variable(prompt::LEDGER_URL) {
             Some(url) => Some(url.into()),
             None => file.ledger_url_file.as_deref().map(prompt::secret_file).transpose()?,
         };

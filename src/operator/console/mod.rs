@@ -92,7 +92,10 @@ async fn sign_in(
             let approver = gate.approver(token.expose_secret().trim());
             (approver.ok_or_else(|| Problem::unauthenticated(NOT_A_TOKEN))?, "token")
         }
-        Credential::Passkey(signed) => (signed.prove(&operator, "sign-in")?.approver, "passkey"),
+        Credential::Passkey(signed) => (
+            signed.prove(&operator, "sign-in").inspect_err(|_| gate.count_failed_sign_in())?.approver,
+            "passkey",
+        ),
     };
     let details =
         json!({ "approver": approver.name(), "at": "console", "with": with, "from": peer.remote.ip() });
@@ -162,12 +165,15 @@ async fn approve(
     Path(id): Path<Id>,
     Body(Approving { digest, comment, passkey }): Body<Approving>,
 ) -> Answer {
-    let proven = passkey.prove(&operator, &format!("approve {id} {digest}"))?;
-    if proven.approver.identity() != approver.identity() {
-        return Err(Problem::forbidden(
-            "this passkey is another approver's; use your own, or sign in as them",
-        ));
-    }
+    let proven = passkey
+        .prove(&operator, &format!("approve {id} {digest}"))
+        .and_then(|proven| match proven.approver.identity() == approver.identity() {
+            true => Ok(proven),
+            false => Err(Problem::forbidden(
+                "this passkey is another approver's; use your own, or sign in as them",
+            )),
+        })
+        .inspect_err(|problem| operator.gate.record_refused_decision(&approver, &id, problem))?;
     let verdict = Verdict { decision: Decision::Approve, digest, comment, assertion: Some(proven.evidence) };
     operator.gate.decide(&approver, &id, verdict).await?;
     Ok(Json(json!({ "id": id, "decision": Decision::Approve })))

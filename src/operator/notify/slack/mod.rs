@@ -75,7 +75,9 @@ impl Slack<'_> {
                 .await;
         };
         if decision == Decision::Approve && !blocks::can_be_approved_here(&card) {
-            return self.tell_user(user, "This card must be approved in the console.").await;
+            let why = "This card must be approved in the console.";
+            self.gate.record_refused_decision(&approver, &id, &why);
+            return self.tell_user(user, why).await;
         }
         let comment = text(payload, blocks::COMMENT).to_owned();
         let verdict = Verdict {
