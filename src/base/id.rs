@@ -2,6 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use ifmatch_vault::random_bytes;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 /// The name of a session (`ses_…`), an action (`act_…`) or a selection (`sel_…`). It grants nothing.
@@ -12,6 +13,11 @@ pub struct Id(Arc<str>);
 impl Id {
     pub fn generate(prefix: &str) -> Self {
         Self(format!("{prefix}_{}", hex::encode(random_bytes::<10>())).into())
+    }
+
+    /// One that sorts by time, so that new rows share the last page of an index and a commit writes few.
+    pub fn generate_at(prefix: &str, time: Timestamp) -> Self {
+        Self(format!("{prefix}_{:011x}{}", time.as_millisecond(), hex::encode(random_bytes::<6>())).into())
     }
 
     pub fn as_str(&self) -> &str {

@@ -27,5 +27,8 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// Serialises one of our own types, none of which can fail: all their maps have text keys.
 pub fn to_json(value: &(impl serde::Serialize + ?Sized)) -> Vec<u8> {
-    serde_json::to_vec(value).expect("our types have text keys only")
+    // Most are under this size, and growing to it costs more than writing them.
+    let mut json = Vec::with_capacity(1000);
+    serde_json::to_writer(&mut json, value).expect("our types have text keys only");
+    json
 }

@@ -44,7 +44,7 @@ impl Gate {
             replaces = Some((open.id, changes?));
         }
 
-        let plan = self.plan(call, Id::generate("act")).await?;
+        let plan = self.plan(call, Id::generate_at("act", call.time)).await?;
         let (contract, change) = (&call.offer.action, call.offer.action.change());
         if change.is_none() && plan.approval == Mode::None {
             return Ok(None);

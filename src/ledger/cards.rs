@@ -137,11 +137,16 @@ impl Ledger {
 
     pub async fn history(&self, call: Digest, session: Id) -> Result<History> {
         self.transact(move |tx| {
-            let carried_out = [tx.last(call, Status::Succeeded)?, tx.last(call, Status::Partial)?];
+            let applied = "SELECT id FROM actions WHERE call = $1 AND status IN ('succeeded', 'partial') \
+                ORDER BY created DESC LIMIT 1";
+            let denied =
+                "SELECT id FROM actions WHERE call = $1 AND status = 'denied' ORDER BY created DESC LIMIT 1";
             Ok(History {
                 open: tx.open_card(call, &session)?,
-                denied: tx.last(call, Status::Denied)?.filter(|denied| !tx.clock().passed(denied.expires)),
-                carried_out: carried_out.into_iter().flatten().max_by_key(|action| action.created),
+                denied: tx
+                    .last(denied, call, &[Status::Denied])?
+                    .filter(|denied| !tx.clock().passed(denied.expires)),
+                carried_out: tx.last(applied, call, &[Status::Succeeded, Status::Partial])?,
             })
         })
         .await
@@ -229,12 +234,10 @@ impl Tx<'_> {
         }))
     }
 
-    fn last(&mut self, call: Digest, status: Status) -> Result<Option<Action>> {
-        let latest = "SELECT id FROM actions WHERE call = $1 AND status = $2 ORDER BY created DESC LIMIT 1";
-        Ok(self
-            .actions(latest, &[call.into(), status.word().into()])?
-            .pop()
-            .filter(|action| action.call == call && action.status() == status))
+    /// The query spells out its statuses, or it could not use their index.
+    fn last(&mut self, query: &str, call: Digest, statuses: &[Status]) -> Result<Option<Action>> {
+        let found = self.actions(query, &[call.into()])?.pop();
+        Ok(found.filter(|action| action.call == call && statuses.contains(&action.status())))
     }
 
     fn open_card(&mut self, call: Digest, session: &Id) -> Result<Option<Action>> {

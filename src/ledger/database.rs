@@ -5,7 +5,8 @@ use crate::base::Id;
 
 /// Each entry upgrades the schema by one version. A released entry is never edited.
 ///
-/// Columns in the clear exist only to find rows. What a row means is read from `sealed`.
+/// Columns in the clear exist only to find rows. What a row means is read from `sealed`. An index by
+/// hash is partial, since each write to one touches a page of its own.
 pub(super) const MIGRATIONS: &[&str] = &["
     CREATE TABLE sessions (id TEXT PRIMARY KEY, sealed BYTEA NOT NULL);
     CREATE TABLE actions (
@@ -13,8 +14,10 @@ pub(super) const MIGRATIONS: &[&str] = &["
         status TEXT NOT NULL, created BIGINT NOT NULL, finished BIGINT, sealed BYTEA NOT NULL
     );
     CREATE INDEX actions_by_status ON actions (status, created, agent);
-    CREATE INDEX actions_by_call ON actions (call, status, created);
     CREATE INDEX actions_by_age ON actions (created);
+    CREATE INDEX open_calls ON actions (call, session) WHERE status = 'confirmation_required';
+    CREATE INDEX applied_calls ON actions (call, created) WHERE status IN ('succeeded', 'partial');
+    CREATE INDEX denied_calls ON actions (call, created) WHERE status = 'denied';
     CREATE INDEX denials ON actions (subject, created) WHERE status = 'denied';
     CREATE INDEX finished_actions ON actions (finished) WHERE finished IS NOT NULL;
     CREATE TABLE cards (id TEXT PRIMARY KEY, summary BYTEA NOT NULL, plan BYTEA NOT NULL);
