@@ -43,11 +43,10 @@ fn sqlite_fifty_kills_under_load_repeat_nothing_and_lose_no_record() {
         );
         let mut retries = std::mem::take(&mut *unanswered.lock().unwrap());
         let confirm = |body: Value| match client.try_json("POST", &url, &session, &body) {
-            Ok(answer) => drop(
-                told.lock()
-                    .unwrap()
-                    .insert(body["confirm"].as_str().unwrap()[..24].to_owned(), answer["status"].clone()),
-            ),
+            Ok(answer) => drop(told.lock().unwrap().insert(
+                body["confirm"].as_str().unwrap().split('.').next().unwrap().to_owned(),
+                answer["status"].clone(),
+            )),
             Err(_) => unanswered.lock().unwrap().push(body),
         };
         let delete_one = || {
