@@ -4,6 +4,7 @@
 
 #![no_main]
 #![allow(clippy::unwrap_used)]
+#![allow(unused_imports, reason = "with no harness, the included files' unit tests leave only their imports")]
 
 mod files;
 mod headers;

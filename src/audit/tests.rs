@@ -86,6 +86,34 @@ fn a_missing_segment_shows() {
 }
 
 #[test]
+fn only_the_last_segment_may_end_in_mid_line_and_no_line_is_endless() {
+    let fixture = Fixture::with_records(1);
+    append(&fixture.open().unwrap(), 1);
+    for (segment, added, cause) in [(2, 256 << 20, "impossibly long"), (1, 1, "ends in mid-line")] {
+        let file = fs::File::options().write(true).open(fixture.segment(segment)).unwrap();
+        file.set_len(file.metadata().unwrap().len() + added).unwrap();
+        assert!(fixture.verify(None).unwrap_err().to_string().contains(cause));
+    }
+}
+
+#[test]
+fn a_newer_format_is_not_called_damage() {
+    let fixture = Fixture::with_records(1);
+    let text = fs::read_to_string(fixture.segment(1)).unwrap();
+    fs::write(fixture.segment(1), text.replacen("\"format\":1", "\"format\":2", 1)).unwrap();
+    assert!(matches!(fixture.verify(None), Err(AuditError::Newer { format: 2, .. })));
+}
+
+#[test]
+fn a_forged_beginning_gets_no_signed_marker() {
+    let (fixture, shelf) = (Fixture::with_records(1), tempfile::tempdir().unwrap());
+    append(&fixture.open().unwrap(), 1);
+    fs::copy(Fixture::with_records(1).segment(1), fixture.segment(1)).unwrap();
+    let archived = archive(fixture.folder.path(), shelf.path(), 1, &fixture.keys);
+    assert!(matches!(archived, Err(AuditError::Damaged { line: 1, .. })));
+}
+
+#[test]
 fn truncation_shows_against_a_head_kept_elsewhere() {
     let fixture = Fixture::with_records(1);
     let early = fixture.verify(None).unwrap().head;

@@ -61,6 +61,8 @@ fn a_mistake_is_refused_at_its_place_with_its_cause() {
             "method: DELETE\n      path: /reports",
             "a read may not change anything",
         ),
+        ("path: /reports/${args.topic}", "path: /${args.topic}/${segments(args.topic)}", "the whole address"),
+        ("path: /reports/${args.topic}", r##"graphql: "\n# Why\nmutation { a }""##, "may not be a mutation"),
         ("path: /teams/${id}", "path: /${segments(id)}", "supply the whole address"),
         ("path: /teams/${id}", "path: /teams/%2E./${id}", "may not have a `.` or `..` segment"),
         ("method: POST", "method: ${args.item}", "never supplies the method"),
@@ -156,6 +158,7 @@ fn a_providers_link_cannot_climb_out_of_its_path() {
         let mut request = read.request.render(&scope(&service, &report, json!({ "topic": "a" }))).unwrap();
         read.request.follow(link, &mut request).map(|()| request.target()).ok()
     };
+    assert_eq!(follow("/api/more").as_deref(), Some("/api/more"));
     assert_eq!(follow("?page=2").as_deref(), Some("/api/reports/a?page=2"));
     assert_eq!(
         ["/api/../admin", "/api/%2e%2E/admin", "/api/./a", "//a", "/\\a"].map(follow),
@@ -167,6 +170,59 @@ fn a_providers_link_cannot_climb_out_of_its_path() {
 fn variables_need_a_graphql_document() {
     let report = load(&edited("json: { state: stopped }", "variables: { state: stopped }")).unwrap_err();
     assert!(report.to_string().contains("`variables` needs a request with `graphql`"), "{report}");
+}
+
+#[test]
+fn an_answer_means_what_its_status_and_graphql_errors_say() {
+    use Verdict::*;
+    let graphql = edited("json: { state: stopped }", "graphql: 'mutation { stop }'")
+        .replace("path: /reports/${args.topic}", "path: /graphql\n      graphql: '{ report }'");
+    let services = [load(YARD).unwrap(), load(&graphql).unwrap()];
+    // A read and a change, then the same two in GraphQL.
+    for (status, body, verdicts) in [
+        (200, "{}", [Accepted; 4]),
+        (200, r#"{"errors":["no"]}"#, [Accepted, Accepted, Refused, Lost]),
+        (200, "<html>", [Accepted, Accepted, Refused, Lost]),
+        (302, "", [Refused, Lost, Refused, Lost]),
+        (403, "", [Refused; 4]),
+        (404, "", [Gone, Refused, Refused, Refused]),
+        (412, "", [Refused, Stale, Refused, Stale]),
+        (429, "", [Throttled; 4]),
+        (500, "", [Lost; 4]),
+    ] {
+        let response = Response::new(status.try_into().unwrap(), Default::default(), body.into()).into();
+        let judged = services.each_ref().map(|service| {
+            let (report, stop) = (action(service, "yard.get_report"), action(service, "yard.stop_server"));
+            let Kind::Read(read) = &report.kind else { unreachable!() };
+            [&read.request, &stop.change().unwrap().request].map(|request| request.judge(&response).unwrap())
+        });
+        assert_eq!(judged.concat(), verdicts, "{status} {body}");
+    }
+}
+
+#[test]
+fn a_request_is_built_from_exactly_what_its_policy_says() {
+    let written = "path: /${'v1'}/${segments(args.topic)}\n      format: xml\n      headers: { A: a, B: b }";
+    let without_query = edited("      query:\n        topic: ${args.topic}\n", "");
+    let service = load(&without_query.replace("path: /reports/${args.topic}", written)).unwrap();
+    let report = action(&service, "yard.get_report");
+    let Kind::Read(read) = &report.kind else { unreachable!() };
+    assert!(read.request.uses().has(Var::Args));
+    let mut request = read.request.render(&scope(&service, &report, json!({ "topic": "a/b" }))).unwrap();
+    assert!(request.method == "GET" && request.format == Format::Xml);
+
+    request.set_header("a", "again".into());
+    assert_eq!(json!(request.headers), json!([["b", "b"], ["a", "again"]]));
+    request.query = vec![("x".into(), "1".into()), ("y".into(), "2".into())];
+    assert_eq!(request.target(), "/api/v1/a/b?x=1&y=2");
+    request.path += "?page=2";
+    assert_eq!(request.target(), "/api/v1/a/b?page=2&x=1&y=2");
+}
+
+#[test]
+fn a_change_has_no_default_method() {
+    let report = load(&edited("      method: PATCH\n", "")).unwrap_err();
+    assert!(report.to_string().contains("`method`"), "{report}");
 }
 
 /// The value of `result: TEMPLATE`, given a body.

@@ -109,11 +109,22 @@ mod tests {
     }
 
     #[test]
+    fn json_is_asked_for_only_where_it_is_expected() {
+        for (format, accept) in [("json", Some("application/json")), ("xml", None)] {
+            let request =
+                json!({ "method": "GET", "path": "/", "query": [], "headers": [], "format": format });
+            let sent =
+                outgoing(&"http://127.0.0.1:1".parse().unwrap(), &serde_json::from_value(request).unwrap());
+            assert_eq!(sent.unwrap().headers().get(ACCEPT).map(|value| value.to_str().unwrap()), accept);
+        }
+    }
+
+    #[test]
     fn a_compressed_answer_is_not_inflated() {
-        let response = http::Response::builder()
-            .header(CONTENT_ENCODING, "gzip")
-            .body(Bytes::from_static(b"{}"))
-            .unwrap();
-        assert!(incoming(response, Format::Json, &Scrubber::default()).body_data().is_none());
+        for (encoding, readable) in [("gzip", false), ("identity", true)] {
+            let response = http::Response::builder().header(CONTENT_ENCODING, encoding).body("{}".into());
+            let answer = incoming(response.unwrap(), Format::Json, &Scrubber::default());
+            assert_eq!(answer.body_data().is_some(), readable);
+        }
     }
 }
