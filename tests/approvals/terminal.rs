@@ -80,6 +80,18 @@ fn a_key_typed_before_a_card_appeared_decides_nothing() {
 }
 
 #[test]
+fn a_lost_server_is_not_taken_for_a_decision() {
+    let mut world = World::start();
+    world.propose("s1");
+    let mut terminal = on_terminal(&world, &["review", "--watch"]);
+    terminal.expect(QUESTION);
+    world.kill();
+    terminal.expect(&regex::escape(&world.operator_url));
+    assert_eq!(terminal.exit_code(), Some(1));
+    assert!(!terminal.screen().contains("no longer needs you"));
+}
+
+#[test]
 fn a_large_irreversible_set_asks_for_its_count() {
     let world = World::start();
     let card = world.propose_twelve();

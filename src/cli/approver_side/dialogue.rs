@@ -82,8 +82,9 @@ async fn present(desk: &mut impl Desk, keyboard: &Keyboard, card: &Card) -> Resu
         let choice = tokio::select! {
             choice = choose(keyboard, card) => choice?,
             closed = closed(desk, card) => {
+                closed?;
                 tell!("\n{YELLOW}This card no longer needs you: it was decided elsewhere, or has expired.{YELLOW:#}");
-                return closed;
+                return Ok(());
             }
         };
         match act(desk, keyboard, card, choice).await {
