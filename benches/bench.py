@@ -18,6 +18,8 @@ import servers
 from servers import Home, Ifmatch, Server
 
 ROUNDS = 5
+# At one connection, much depends on which core each process happens to wake on.
+LATENCY_ROUNDS = 15
 MILLION = 1_000_000
 S = TypeVar("S", bound=Server)
 
@@ -28,10 +30,10 @@ def timed(work: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def by_turns(contenders: list[S], measure: Callable[[S], float]) -> dict[str, float]:
+def by_turns(contenders: list[S], measure: Callable[[S], float], rounds: int = ROUNDS) -> dict[str, float]:
     """Each one's median over rounds whose order alternates, so that drift favours nobody."""
     figures: dict[str, list[float]] = {server.name: [] for server in contenders}
-    for turn in range(ROUNDS):
+    for turn in range(rounds):
         for server in contenders[:: -1 if turn % 2 else 1]:
             figures[server.name].append(measure(server))
     return {name: median(taken) for name, taken in figures.items()}
@@ -47,7 +49,7 @@ def read(home: Home, provider: Server) -> None:
     for proxy in proxies:
         load.reads(proxy, 32, 1)
     compare("read, CPU µs", by_turns(proxies, lambda proxy: load.reads(proxy, 32, 2).cpu_micros))
-    latency = by_turns([*proxies, provider], lambda server: load.reads(server, 1, 1).median_micros)
+    latency = by_turns([*proxies, provider], lambda server: load.reads(server, 1, 1).median_micros, LATENCY_ROUNDS)
     compare("read, added median µs", {proxy.name: latency[proxy.name] - latency["provider"] for proxy in proxies})
 
 

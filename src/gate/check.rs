@@ -213,7 +213,7 @@ pub(super) async fn in_order<T>(
 fn lines(template: &Template, scope: &Scope) -> Result<Vec<String>, Refusal> {
     let line = |value: &Value| scalar_text(value).map_or_else(|| value.to_string(), String::from);
     let lines = match template {
-        Template::Expr(expr) => expr.list(scope)?,
+        Template::Expr(expr) => expr.list(scope)?.into_owned(),
         list => list.value(scope)?.as_array().cloned().unwrap_or_default(),
     };
     // A line that is itself a list stands for its items, so that fixed and computed lines can mix.

@@ -89,7 +89,7 @@ impl Inspection<'_> {
         };
         let scopes = match each {
             Some(each) => {
-                each.list(scope)?.into_iter().map(|one| scope.clone().with_json(Var::It, one)).collect()
+                each.list(scope)?.iter().map(|one| scope.clone().with_json(Var::It, one.clone())).collect()
             }
             None => vec![scope.clone()],
         };

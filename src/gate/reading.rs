@@ -65,13 +65,13 @@ impl Resolver<'_> {
                 );
                 return Err(Refusal::new(Code::IncompleteListing, cause));
             }
-            items.extend(page.items);
+            items.extend_from_slice(&page.items()?);
             last = Some(page.response);
         }
         Ok(Ok((last.ok_or_else(unparsable)?, Some(items))))
     }
 
-    pub async fn next_page(&self, pages: &mut Pages<'_>) -> Result<Option<Page>, Refusal> {
+    pub async fn next_page<'p>(&self, pages: &mut Pages<'p>) -> Result<Option<Page<'p>>, Refusal> {
         let _slot = self.take_turn().await?;
         Ok(pages.next().await?.inspect(|page| self.heard(&page.request, &page.response)))
     }

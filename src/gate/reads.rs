@@ -73,8 +73,8 @@ impl Gate {
         let (mut members, mut items, mut ids) = (Vec::new(), Vec::new(), HashSet::new());
         let mut pages = Pages::new(resolver.provider, list, paging, &place.scope, first);
         while let Some(page) = resolver.next_page(&mut pages).await? {
-            for item in page.items {
-                let item = place.scope.clone().with_response(page.response.clone()).with_json(Var::It, item);
+            for item in page.items()?.iter() {
+                let item = page.scope_of(item);
                 let chosen = resolve::holds(&select.filter, &item, Code::IncompleteListing, || {
                     "whether an item meets the rule".into()
                 });

@@ -231,8 +231,8 @@ impl Resolver<'_> {
             wanted.iter().map(|wanted| (folded(wanted), None)).collect();
         let mut pages = Pages::new(self.provider, list, paging, place, list.request.render(place)?);
         while let Some(page) = self.next_page(&mut pages).await? {
-            for item in page.items {
-                let item = place.clone().with_response(page.response.clone()).with_json(Var::It, item);
+            for item in page.items()?.iter() {
+                let item = page.scope_of(item);
                 let value = key_of(resource, key, &item).map(|value| resource.fold(key, &value).into_owned());
                 if value.as_ref().is_ok_and(|value| !matches.contains_key(value))
                     || self.belongs(resource, &item).await?.is_none()

@@ -101,9 +101,10 @@ impl Expr {
         self.value(scope)?.as_bool().ok_or_else(|| self.error("it gave neither true nor false"))
     }
 
-    pub fn list(&self, scope: &Scope) -> Result<Vec<Value>, EvalError> {
-        match self.value(scope)?.into_owned() {
-            Value::Array(items) => Ok(items),
+    pub fn list<'s>(&self, scope: &'s Scope) -> Result<Cow<'s, [Value]>, EvalError> {
+        match self.value(scope)? {
+            Cow::Borrowed(Value::Array(items)) => Ok(items.into()),
+            Cow::Owned(Value::Array(items)) => Ok(items.into()),
             _ => Err(self.error("it did not give a list")),
         }
     }

@@ -75,7 +75,7 @@ impl Read {
         (reads, names)
     }
 
-    pub(super) fn uses(&self) -> Uses {
+    pub fn uses(&self) -> Uses {
         let mut uses = self.request.uses();
         let Some(paging) = &self.paging else { return uses };
         uses.add(&paging.items.uses);

@@ -1,5 +1,6 @@
 //! Reading a list to its end, or saying why that could not be done.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -21,10 +22,11 @@ pub struct Pages<'a> {
     asked: HashSet<Digest>,
 }
 
-pub struct Page {
+pub struct Page<'a> {
     pub request: Request,
     pub response: Arc<Response>,
-    pub items: Vec<Value>,
+    paging: &'a Paging,
+    scope: Scope,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -55,7 +57,7 @@ impl<'a> Pages<'a> {
     }
 
     /// `None` only when the policy's own rule says that the list has ended. An empty page does not end it.
-    pub async fn next(&mut self) -> Result<Option<Page>, ListError> {
+    pub async fn next(&mut self) -> Result<Option<Page<'a>>, ListError> {
         let Some(request) = self.next.take() else { return Ok(None) };
         if !self.asked.insert(Digest::of(to_json(&request))) {
             return Err(ListError::Loop);
@@ -73,15 +75,29 @@ impl<'a> Pages<'a> {
             return Err(ListError::Page(number, ReadError::refused(&answer.response)));
         }
         let scope = self.scope.clone().with_response(answer.response.clone());
-        let items = self.paging.items.list(&scope)?;
-        match self
-            .read
-            .next(&self.first, &scope.with_json(Var::Page, number).with_json(Var::Items, items.clone()))?
-        {
+        let page = Page { request, response: answer.response, paging: self.paging, scope };
+        let mut turning = page.scope.clone().with_json(Var::Page, number);
+        if self.read.uses().has(Var::Items) {
+            turning = turning.with_json(Var::Items, page.items()?.into_owned());
+        }
+        match self.read.next(&self.first, &turning)? {
             Next::Page(next) => self.next = Some(next),
             Next::End => {}
             Next::Unreachable(why) => return Err(ListError::Unreachable(why)),
         }
-        Ok(Some(Page { request, response: answer.response, items }))
+        Ok(Some(page))
+    }
+}
+
+impl Page<'_> {
+    /// Borrowed where they can be. Copies that are freed one by one, among the few that are kept,
+    /// fragment the heap, and each page of a long list is then slower than the last.
+    pub fn items(&self) -> Result<Cow<'_, [Value]>, ListError> {
+        Ok(self.paging.items.list(&self.scope)?)
+    }
+
+    /// With this page's answer, and `item` as `it`.
+    pub fn scope_of(&self, item: &Value) -> Scope {
+        self.scope.clone().with_json(Var::It, item.clone())
     }
 }
