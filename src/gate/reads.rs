@@ -29,27 +29,11 @@ impl Gate {
         let (resolver, result) = (call.resolver()?, call.offer.action.result.as_ref());
         match &call.offer.action.kind {
             Kind::Read(read) => fixed_read(call, resolver, read, result).await,
-            Kind::Get(get) => {
-                let (_, target) = find(call, get).await?;
-                if approved.is_some_and(|approved| approved.id != target.named().id) {
-                    return Err(Refusal::new(
-                        Code::WrongIdentity,
-                        "the target is no longer the one that was approved",
-                    ));
-                }
-                let scope = target.scope();
-                if call.offer.action.approval.mode(&scope)? > granted {
-                    return Err(Refusal::new(
-                        Code::WrongVersion,
-                        "the target changed, and now needs more approval",
-                    )
-                    .then("Call again."));
-                }
-                let scope = resolver.more_reads(&get.reads, scope).await?;
-                Ok(to_json(&result.map_or_else(|| Ok(json!(target.named())), |result| result.value(&scope))?)
-                    .into())
+            // Boxed, so that a fixed read does not carry their state.
+            Kind::Get(get) => Box::pin(get_one(call, get, granted, approved)).await,
+            Kind::Select(select) => {
+                Ok(to_json(&Box::pin(self.select(call, resolver, select, result)).await?).into())
             }
-            Kind::Select(select) => Ok(to_json(&self.select(call, resolver, select, result).await?).into()),
             Kind::Change(_) => Err(Refusal::invalid("a change needs a card")),
         }
     }
@@ -121,6 +105,22 @@ pub(super) async fn find(call: &Call, get: &Get) -> Result<(Place, Resolved), Re
     let place = resolver.place(&get.resource, &ancestors, call.scope()).await?;
     let target = resolver.find(&get.resource, &place.scope, wanted).await?;
     Ok((place, target))
+}
+
+async fn get_one(call: &Call, get: &Get, granted: Mode, approved: Option<&Named>) -> Result<Bytes, Refusal> {
+    let (_, target) = find(call, get).await?;
+    if approved.is_some_and(|approved| approved.id != target.named().id) {
+        return Err(Refusal::new(Code::WrongIdentity, "the target is no longer the one that was approved"));
+    }
+    let (action, scope) = (&call.offer.action, target.scope());
+    if action.approval.mode(&scope)? > granted {
+        return Err(Refusal::new(Code::WrongVersion, "the target changed, and now needs more approval")
+            .then("Call again."));
+    }
+    let scope = call.resolver()?.more_reads(&get.reads, scope).await?;
+    let result =
+        action.result.as_ref().map_or_else(|| Ok(json!(target.named())), |result| result.value(&scope))?;
+    Ok(to_json(&result).into())
 }
 
 async fn fixed_read(

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
+use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind, packed};
 use arc_swap::ArcSwapOption;
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use bytes::Bytes;
@@ -29,7 +29,14 @@ const SHORTEST_FRAGMENT: usize = 6;
 #[derive(Default)]
 pub struct Scrubber {
     known: Mutex<Known>,
-    matcher: ArcSwapOption<AhoCorasick>,
+    matcher: ArcSwapOption<Matcher>,
+}
+
+struct Matcher {
+    automaton: AhoCorasick,
+    /// For a few short secrets. Left to itself, the automaton skips ahead by bytes that it takes for rare,
+    /// which for some secrets are common in JSON, and then costs a tenth of a read.
+    vectorised: Option<packed::Searcher>,
 }
 
 /// Newest first.
@@ -123,13 +130,22 @@ impl Scrubber {
             .filter(|form| !form.is_empty())
             .collect();
         let large = patterns.iter().map(String::len).sum::<usize>() > FAST_BYTES;
-        let matcher = AhoCorasick::builder()
+        let vectorised = if large { None } else { packed::Searcher::new(&patterns) };
+        let automaton = AhoCorasick::builder()
             .kind(large.then_some(AhoCorasickKind::ContiguousNFA))
             .match_kind(MatchKind::LeftmostLongest)
-            .build(patterns);
-        self.matcher.store(Some(Arc::new(
-            matcher.expect("the vault's secrets are far below the automaton's size limit"),
-        )));
+            .build(patterns)
+            .expect("the vault's secrets are far below the automaton's size limit");
+        self.matcher.store(Some(Arc::new(Matcher { automaton, vectorised })));
+    }
+}
+
+impl Matcher {
+    fn is_match(&self, bytes: &[u8]) -> bool {
+        match &self.vectorised {
+            Some(searcher) => searcher.find(bytes).is_some(),
+            None => self.automaton.is_match(bytes),
+        }
     }
 }
 
@@ -148,15 +164,15 @@ fn spellings(secret: &str) -> Vec<String> {
     forms
 }
 
-fn finds(matcher: &AhoCorasick, bytes: &[u8], layers: usize) -> bool {
+fn finds(matcher: &Matcher, bytes: &[u8], layers: usize) -> bool {
     matcher.is_match(bytes)
         || Escape::within(layers).any(|(kind, layers)| {
             kind.undone(bytes, |_| {}).is_some_and(|inner| finds(matcher, &inner, layers))
         })
 }
 
-fn places(matcher: &AhoCorasick, bytes: &[u8], layers: usize) -> Vec<Range<usize>> {
-    let mut found: Vec<_> = matcher.find_iter(bytes).map(|found| found.range()).collect();
+fn places(matcher: &Matcher, bytes: &[u8], layers: usize) -> Vec<Range<usize>> {
+    let mut found: Vec<_> = matcher.automaton.find_iter(bytes).map(|found| found.range()).collect();
     for (kind, layers) in Escape::within(layers) {
         // The origins are eight times the text, so they are gathered only for a layer that has a secret.
         let Some(inner) = kind.undone(bytes, |_| {}) else { continue };
@@ -219,6 +235,19 @@ mod tests {
         }
         let escaped: String = SECRET.chars().map(|c| format!("\\u{:04X}", c as u32)).collect();
         assert_eq!(scrubbed(&format!("{{\"{escaped}\": 1}}")), json!({ "[masked]": 1 }));
+    }
+
+    #[test]
+    fn a_secret_is_found_at_any_place_among_few_others_or_many() {
+        for others in [0, 3, 20, 200] {
+            let others = Vec::from_iter((0..others).map(|n| format!("other-{n:03}")));
+            let scrubber = Scrubber::of(others.iter().map(String::as_str).chain([SECRET]));
+            for (before, after) in (0..70).flat_map(|before| [0, 1, 70].map(|after| (before, after))) {
+                let within = |middle: &str| format!("{}{middle}{}", "s".repeat(before), ".".repeat(after));
+                assert_eq!(scrubber.text(&within(SECRET)), within(MASK));
+                assert!(!scrubber.finds(within(&SECRET[..SECRET.len() - 1]).as_bytes()));
+            }
+        }
     }
 
     #[test]
