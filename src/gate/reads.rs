@@ -4,6 +4,7 @@
 use std::collections::HashSet;
 
 use bytes::Bytes;
+use ifmatch_vault::Digest;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
 
@@ -31,9 +32,7 @@ impl Gate {
             Kind::Read(read) => fixed_read(call, resolver, read, result).await,
             // Boxed, so that a fixed read does not carry their state.
             Kind::Get(get) => Box::pin(get_one(call, get, granted, approved)).await,
-            Kind::Select(select) => {
-                Ok(to_json(&Box::pin(self.select(call, resolver, select, result)).await?).into())
-            }
+            Kind::Select(select) => Box::pin(self.select(call, resolver, select, result)).await,
             Kind::Change(_) => Err(Refusal::invalid("a change needs a card")),
         }
     }
@@ -44,7 +43,7 @@ impl Gate {
         resolver: Resolver<'_>,
         select: &Select,
         result: Option<&Template>,
-    ) -> Result<Value, Refusal> {
+    ) -> Result<Bytes, Refusal> {
         let resource = &select.resource;
         let rule = rule(call, select)?;
         let observed_at = self.clock().now();
@@ -54,7 +53,8 @@ impl Gate {
         let mut first = list.request.render(&place.scope)?;
         select.narrow.apply(&place.scope, &mut first)?;
 
-        let (mut members, mut items, mut ids) = (Vec::new(), Vec::new(), HashSet::new());
+        // Text and digests, since many small values kept among the members would fragment the heap.
+        let (mut members, mut items, mut seen) = (Vec::new(), String::new(), HashSet::new());
         let mut pages = Pages::new(resolver.provider, list, paging, &place.scope, first);
         while let Some(page) = resolver.next_page(&mut pages).await? {
             for item in page.items()?.iter() {
@@ -67,8 +67,9 @@ impl Gate {
                 }
                 let Some(checked) = resolver.belongs(resource, &item).await? else { continue };
                 let named = chosen.and_then(|_| resolve::name_of(resource, &item))?;
-                if resolve::is_allowed(resource, &named, &checked)? && ids.insert(named.id.clone()) {
-                    items.push(result.map_or_else(|| Ok(json!(named)), |result| result.value(&item))?);
+                if resolve::is_allowed(resource, &named, &checked)? && seen.insert(Digest::of(&named.id)) {
+                    let shown = result.map_or_else(|| Ok(json!(named)), |result| result.value(&item))?;
+                    items.extend([if members.is_empty() { "" } else { "," }, &shown.to_string()]);
                     members.push(named);
                 }
             }
@@ -82,7 +83,10 @@ impl Gate {
 
         let id = Id::generate("sel");
         let ids: Vec<_> = members.iter().map(|member| &member.id).collect();
-        let found = json!({ "count": ids.len(), "ids": ids, "items": items, "observed_at": observed_at, "selection": id });
+        let (count, ids) = (ids.len(), json!(ids));
+        let found = format!(
+            r#"{{"count":{count},"ids":{ids},"items":[{items}],"observed_at":"{observed_at}","selection":"{id}"}}"#
+        );
         let selection = Selection {
             id,
             session: call.caller.session.id.clone(),
@@ -94,7 +98,7 @@ impl Gate {
             expires: self.clock().after(SELECTION_LIFE),
         };
         self.keep_selection(&call.caller, selection).await;
-        Ok(found)
+        Ok(found.into())
     }
 }
 

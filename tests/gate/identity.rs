@@ -152,3 +152,12 @@ fn a_read_returns_only_its_result_with_every_digit() {
     world.once("GET", "reports", |_, _| Reply::text(200, r#"1, "status": "denied""#.into()));
     world.call("yard.get_report", json!({})).refused("upstream_error");
 }
+
+#[test]
+fn one_object_listed_twice_is_no_namesake() {
+    let world = World::start();
+    let web = world.yard().things["s1"].clone();
+    world.mock.on("GET", "servers$", 1, move |_| Reply::json(200, json!({ "page": [web, web] })));
+    let card = world.call("yard.delete_server", json!({ "team": "green", "name": "web" }));
+    assert_eq!(card.is("confirmation_required")["summary"]["targets"][0]["id"], "s1");
+}
