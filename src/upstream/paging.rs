@@ -90,8 +90,7 @@ impl<'a> Pages<'a> {
 }
 
 impl Page<'_> {
-    /// Borrowed where they can be. Copies that are freed one by one, among the few that are kept,
-    /// fragment the heap, and each page of a long list is then slower than the last.
+    /// Borrowed where they can be, since copying a page costs about as much as parsing it.
     pub fn items(&self) -> Result<Cow<'_, [Value]>, ListError> {
         Ok(self.paging.items.list(&self.scope)?)
     }
