@@ -54,6 +54,14 @@ impl Gate {
         self.caller_by_hash(&token_hash).ok_or_else(|| self.refuse(None, None, &no_session()))
     }
 
+    /// Refuses a request without opening a session for it, and records whose token it bore.
+    pub fn refuse_bearer(&self, token: &str, refusal: &Refusal) -> Reply {
+        match self.agent(token) {
+            Some(agent) => self.refuse_agent(&agent, refusal),
+            None => self.refuse(self.caller_by_hash(&Digest::of(token)).as_ref(), None, refusal),
+        }
+    }
+
     /// The same caller under the present vault and policies, for a face that holds one for long.
     pub fn caller_now(&self, caller: &Caller) -> Result<Caller, Reply> {
         self.caller_by_hash(&caller.session.token_hash).ok_or_else(|| self.refuse(None, None, &no_session()))

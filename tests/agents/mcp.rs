@@ -221,24 +221,32 @@ fn bad_input_is_refused_alike_over_both_transports() {
 
 #[test]
 fn the_endpoint_checks_token_host_and_origin() {
-    let mut world = World::start_with(&["--mcp-host", "gate.test"], |policy| policy);
+    let mut world = World::start_with(&["--mcp-host", "gate.test, side.test:81"], |policy| policy);
     let list = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/list" });
     for token in ["", &world.approver] {
         assert_eq!(Http::new(&world, token).post(&[], &list).http, 401);
     }
     let http = Http::new(&world, &world.agent);
-    for (header, status) in [
-        (("host", "localhost:1"), 200),
-        (("host", "gate.test"), 200),
-        (("host", "rebound.test"), 403),
-        (("origin", "https://page.test"), 403),
-        (("origin", "null"), 403),
-    ] {
-        assert_eq!(http.post(&[header], &list).http, status, "{header:?}");
+    let sessions = || world.operator("GET", "/v1/sessions", &Value::Null)["items"].clone();
+    let before = sessions();
+    let foreign = [
+        ("host", "rebound.test"),
+        ("host", "localhost.rebound.test"),
+        ("host", "side.test:82"),
+        ("origin", "https://page.test"),
+        ("origin", "null"),
+    ];
+    for header in foreign {
+        assert_eq!(http.post(&[header], &list).http, 403, "{header:?}");
     }
+    assert_eq!(sessions(), before);
+    for host in ["localhost:1", "[::1]:1", "Gate.test", "gate.test:82", "side.test:81"] {
+        assert_eq!(http.post(&[("host", host)], &list).http, 200, "{host}");
+    }
+    assert_ne!(sessions(), before);
     drop(http);
     world.stop();
-    assert_eq!(world.audit().iter().filter(|record| record["event"] == "rejected").count(), 3);
+    assert_eq!(world.audit().iter().filter(|record| record["event"] == "rejected").count(), foreign.len());
 }
 
 #[test]

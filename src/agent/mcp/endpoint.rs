@@ -7,7 +7,9 @@ use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::any;
-use http::StatusCode;
+use http::header::{HOST, ORIGIN};
+use http::uri::Authority;
+use http::{HeaderMap, StatusCode};
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use serde_json::Value;
@@ -20,42 +22,50 @@ use crate::gate::{Caller, Code, Gate, Proposal, Refusal, Reply};
 
 const FOREIGN: &str = "/mcp takes no request with an Origin header, or for a Host that is not its own";
 const NAME_IT: &str = "Call it on loopback, or by a name that `ifmatch serve --mcp-host` gives.";
+const LOOPBACK: [&str; 3] = ["localhost", "127.0.0.1", "[::1]"];
 
 /// `hosts` are the names, besides loopback, by which clients may reach it.
 pub fn routes(gate: Arc<Gate>, hosts: &[String]) -> Router {
-    let mut config = StreamableHttpServerConfig::default()
-        .with_legacy_session_mode(false)
-        .with_json_response(true)
-        .with_max_request_body_bytes(gate.limits().proposal_bytes)
-        .enforce_origin_validation();
-    config.allowed_hosts.extend_from_slice(hosts);
-    Router::new().route("/mcp", any(serve)).with_state((gate, config))
+    let hosts = hosts.iter().map(|host| host.trim().to_owned()).chain(LOOPBACK.map(String::from)).collect();
+    Router::new().route("/mcp", any(serve)).with_state((gate, hosts))
 }
 
 async fn serve(
-    State((gate, config)): State<(Arc<Gate>, StreamableHttpServerConfig)>,
+    State((gate, hosts)): State<(Arc<Gate>, Arc<[String]>)>,
     request: Request,
 ) -> Result<Response, Reply> {
     let (mut head, body) = request.into_parts();
+    // Checked here and not by `rmcp`, so that a web page's request opens no session.
+    if !is_direct(&head.headers, &hosts) {
+        let refusal = Refusal::new(Code::Unauthenticated, FOREIGN).then(NAME_IT);
+        return Ok(
+            (StatusCode::FORBIDDEN, gate.refuse_bearer(bearer(&head.headers), &refusal)).into_response()
+        );
+    }
     let caller = gate.standing_caller(bearer(&head.headers)).await?;
     let body = read_body(&head.headers, body, gate.limits()).await;
     let body = body.map_err(|refusal| gate.refuse(Some(&caller), None, &refusal))?;
     head.extensions.insert(Message(body.clone()));
 
-    let handler = Handler::new(InProcess { gate: gate.clone(), caller: caller.clone() });
+    let config = StreamableHttpServerConfig::default()
+        .with_legacy_session_mode(false)
+        .with_json_response(true)
+        .with_max_request_body_bytes(gate.limits().proposal_bytes)
+        .disable_allowed_hosts();
+    let handler = Handler::new(InProcess { gate, caller });
     let service = StreamableHttpService::new(
         move || Ok(handler.clone()),
         NeverSessionManager::default().into(),
         config,
     );
-    let response = service.handle(Request::from_parts(head, Body::from(body))).await;
-    Ok(match response.status() {
-        StatusCode::FORBIDDEN => {
-            let refusal = Refusal::new(Code::Unauthenticated, FOREIGN).then(NAME_IT);
-            (StatusCode::FORBIDDEN, gate.refuse(Some(&caller), None, &refusal)).into_response()
-        }
-        _ => response.map(Body::new),
-    })
+    Ok(service.handle(Request::from_parts(head, Body::from(body))).await.map(Body::new))
+}
+
+/// Neither from a web page, nor by a name that someone else may have pointed at this machine.
+fn is_direct(headers: &HeaderMap, hosts: &[String]) -> bool {
+    let asked = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+    let is_own = |name: &str| hosts.iter().any(|own| own.eq_ignore_ascii_case(name));
+    !headers.contains_key(ORIGIN) && asked.is_some_and(|asked| is_own(asked.host()) || is_own(asked.as_str()))
 }
 
 struct InProcess {
