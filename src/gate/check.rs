@@ -1,9 +1,8 @@
 //! Holding one resolved target against a change's contract.
 
-use std::future::ready;
 use std::sync::Arc;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::TryStreamExt;
 use serde_json::{Value, json};
 
 use super::Gate;
@@ -12,7 +11,7 @@ use super::card::Edit;
 use super::plan::Frozen;
 use super::reading::Resolver;
 use super::refusal::{Code, Refusal};
-use super::resolve::{Resolved, holds};
+use super::resolve::{Resolved, Wanted, holds};
 use super::trail::Test;
 use crate::base::text::inert;
 use crate::base::{Id, to_json};
@@ -22,7 +21,6 @@ use crate::upstream::{Delivery, ReadError, Scrubber};
 
 /// Stands for a provider's confirmation token wherever a request is shown or compared.
 const TOKEN_STAND_IN: &str = "TOKEN";
-const READS_AT_ONCE: usize = 8;
 /// Well below the longest line that the audit log's reader takes.
 const CARD_BYTES: usize = 32 << 20;
 
@@ -34,34 +32,37 @@ pub(super) struct Checked {
     token: Option<String>,
 }
 
-impl Checked {
-    /// Each target, in order.
-    pub async fn all(
-        gate: &Gate,
-        call: &Call,
-        resolver: Resolver<'_>,
-        change: &Change,
-        targets: Vec<Resolved>,
-    ) -> Result<Vec<Self>, Refusal> {
-        let checks = targets.into_iter().map(|target| Self::new(gate, call, resolver, change, target));
-        within_one_card(checks.collect()).await
-    }
+/// Targets that all meet the contract, in order. The provider's answers are not kept, since a set
+/// of them could be of any size.
+pub(super) struct CheckedSet {
+    pub frozen: Vec<Frozen>,
+    /// The whole check, for a set of one, which needs no second look.
+    pub only: Option<Checked>,
+}
 
-    pub async fn prepare_all(
-        gate: &Gate,
-        call: &Call,
+impl CheckedSet {
+    /// Finds each of `wanted` and gives it to `check`. The first refusal ends them.
+    pub async fn new<F: Future<Output = Result<Checked, Refusal>> + Send>(
         resolver: Resolver<'_>,
         change: &Change,
-        action: &Id,
-        checked: Vec<Self>,
-    ) -> Result<Vec<Self>, Refusal> {
-        if change.prepare.is_none() {
-            return Ok(checked);
+        place: &Scope,
+        wanted: Vec<Wanted>,
+        check: impl Fn(Resolved) -> F + Sync,
+    ) -> Result<Self, Refusal> {
+        let (is_one, mut bytes) = (wanted.len() == 1, 0);
+        let mut set = Self { frozen: Vec::with_capacity(wanted.len()), only: None };
+        let mut checks = resolver.find_each(&change.resource, place, wanted, &check).await?;
+        while let Some(checked) = checks.try_next().await? {
+            bytes += checked.bytes();
+            fits_one_card(bytes)?;
+            set.frozen.push(checked.frozen.clone());
+            set.only = is_one.then_some(checked);
         }
-        let steps = checked.into_iter().map(|checked| checked.prepare(gate, call, resolver, change, action));
-        within_one_card(steps.collect()).await
+        Ok(set)
     }
+}
 
+impl Checked {
     pub async fn new(
         gate: &Gate,
         call: &Call,
@@ -175,7 +176,7 @@ impl Checked {
                 .apply(&self.scope, version, &mut self.request)
                 .map_err(|why| Refusal::new(Code::NoVersion, why))?;
         }
-        Ok(self)
+        fits_one_card(self.bytes()).map(|()| self)
     }
 
     /// With its precondition.
@@ -186,28 +187,19 @@ impl Checked {
     pub fn token(&self) -> Option<&str> {
         self.token.as_deref()
     }
+
+    fn bytes(&self) -> usize {
+        to_json(&(&self.frozen, &self.request)).len()
+    }
 }
 
 /// Text that is repeated for every target of a large set could exhaust memory.
-async fn within_one_card(
-    steps: Vec<impl Future<Output = Result<Checked, Refusal>>>,
-) -> Result<Vec<Checked>, Refusal> {
-    let mut total = 0;
-    let fits = |checked: Checked| {
-        total += to_json(&(&checked.frozen, &checked.request)).len();
-        let cause = || format!("the card and its requests would be over {} MiB", CARD_BYTES >> 20);
-        ready((total <= CARD_BYTES).then_some(checked).ok_or_else(|| {
-            Refusal::new(Code::TooLarge, cause()).then("Choose a smaller set or shorter arguments.")
-        }))
-    };
-    stream::iter(steps).buffered(READS_AT_ONCE).and_then(fits).try_collect().await
-}
-
-/// Runs reads a few at a time and keeps their order. The first refusal ends them.
-pub(super) async fn in_order<T>(
-    reads: Vec<impl Future<Output = Result<T, Refusal>>>,
-) -> Result<Vec<T>, Refusal> {
-    stream::iter(reads).buffered(READS_AT_ONCE).try_collect().await
+fn fits_one_card(bytes: usize) -> Result<(), Refusal> {
+    if bytes > CARD_BYTES {
+        let cause = format!("the card and its requests would be over {} MiB", CARD_BYTES >> 20);
+        return Err(Refusal::new(Code::TooLarge, cause).then("Choose a smaller set or shorter arguments."));
+    }
+    Ok(())
 }
 
 fn lines(template: &Template, scope: &Scope) -> Result<Vec<String>, Refusal> {

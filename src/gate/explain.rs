@@ -2,11 +2,12 @@
 //!
 //! It asks the ledger for no permit, so it can send neither a change nor a provider's first step.
 
+use futures_util::TryStreamExt;
 use serde_json::{Map, Value};
 
 use super::call::Call;
 use super::card::Summary;
-use super::check::{Checked, in_order};
+use super::check::Checked;
 use super::plan::Plan;
 use super::refusal::{Code, Refusal};
 use super::sessions::Caller;
@@ -81,10 +82,10 @@ impl Gate {
         };
         let scope = call.scope().with_json(Var::Count, wanted.len());
         let place = resolver.place(resource, &targets::ancestors(resource, &call.args)?, scope).await?;
-        let found = resolver.find_all(resource, &place.scope, wanted).await?;
-        targets::no_repeats(found.iter().map(|target| &target.named().id))?;
-        let checks = found.into_iter().map(|target| Checked::new(self, call, resolver, change, target));
-        let checked = in_order(checks.collect()).await?;
+        let check = |target| Checked::new(self, call, resolver, change, target);
+        let checked: Vec<_> =
+            resolver.find_each(resource, &place.scope, wanted, &check).await?.try_collect().await?;
+        targets::no_repeats(checked.iter().map(|checked| &checked.frozen.target.id))?;
         let unsent = |checked: &Checked| {
             let prepare = change.prepare.as_ref().map(|prepare| prepare.request.render(&checked.scope));
             let mut request = checked.request().clone();

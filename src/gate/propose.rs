@@ -8,10 +8,10 @@ use serde_json::json;
 
 use super::call::Call;
 use super::card::{Earlier, Named, Summary};
-use super::check::Checked;
+use super::check::{Checked, CheckedSet};
 use super::plan::{Frozen, Plan};
 use super::refusal::{Code, Refusal};
-use super::resolve::Wanted;
+use super::resolve::{Resolved, Wanted};
 use super::selections::Selection;
 use super::{Gate, reads, sessions, targets};
 use crate::base::text::inert;
@@ -162,22 +162,38 @@ impl Gate {
         if selection.as_ref().is_some_and(|selection| ids(&selection.ancestors) != ids(&place.ancestors)) {
             return Err(Refusal::new(Code::WrongParent, "the selection was made under another parent"));
         }
-        let found = resolver.find_all(resource, &place.scope, wanted).await?;
-        targets::no_repeats(found.iter().map(|target| &target.named().id))?;
-
-        let locks = self.locks(call, &place.ancestors, found.iter().map(|target| target.named()));
-        let admitted = self
-            .ledger
-            .admits(call.caller.session.clone(), plan.operation.clone(), locks, change.budget)
-            .await?;
-        admitted.map_err(|halt| {
-            halted(call, &halt, |position| found.get(position).map(|target| target.named()))
-        })?;
+        let admit = async |targets: Vec<Named>| {
+            let (session, locks) =
+                (call.caller.session.clone(), self.locks(call, &place.ancestors, targets.iter()));
+            let admitted = self.ledger.admits(session, plan.operation.clone(), locks, change.budget).await?;
+            admitted.map_err(|halt| halted(call, &halt, |position| targets.get(position)))
+        };
+        let check = |target: Resolved| async {
+            let named = target.named().clone();
+            let checked = Checked::new(self, call, resolver, change, target).await;
+            if checked.is_err() {
+                // A change that is under way may be why, and is then the better answer.
+                admit(vec![named]).await?;
+            }
+            checked
+        };
+        let mut set = CheckedSet::new(resolver, change, &place.scope, wanted, check).await?;
+        targets::no_repeats(set.frozen.iter().map(|frozen| &frozen.target.id))?;
+        admit(set.frozen.iter().map(|frozen| frozen.target.clone()).collect()).await?;
 
         // No first step is made until every target has passed.
-        let checked = Checked::all(self, call, resolver, change, found).await?;
-        let prepared = Checked::prepare_all(self, call, resolver, change, &plan.action, checked).await?;
-        plan.targets = prepared.into_iter().map(|checked| checked.frozen).collect();
+        if change.prepare.is_some() {
+            let prepare = |checked: Checked| checked.prepare(self, call, resolver, change, &plan.action);
+            set.frozen = match set.only {
+                Some(only) => vec![prepare(only).await?.frozen],
+                None => {
+                    let again = set.frozen.iter().map(|frozen| Wanted::again(resource, &frozen.target));
+                    let both = |target| async { prepare(check(target).await?).await };
+                    CheckedSet::new(resolver, change, &place.scope, again.collect(), both).await?.frozen
+                }
+            };
+        }
+        plan.targets = set.frozen;
         plan.approval = plan.targets.iter().map(|frozen| frozen.approval).max().unwrap_or(Mode::Person);
         plan.selection = selection.map(|selection| selection.origin.clone());
         plan.ancestors = place.ancestors;

@@ -56,19 +56,22 @@ impl Resolver<'_> {
         let mut pages = Pages::new(self.provider, read, paging, scope, first);
         let (mut last, mut items, mut bytes) = (None, Vec::new(), 0);
         while let Some(page) = self.next_page(&mut pages).await? {
-            // These items are all held at once, so together they count as one answer.
-            bytes += page.response.body.len();
-            if bytes > self.provider.limits().answer_bytes {
-                let cause = format!(
-                    "a list's pages together are over the limit `answer_bytes` of {}",
-                    self.provider.limits().answer_bytes
-                );
-                return Err(Refusal::new(Code::IncompleteListing, cause));
-            }
+            self.hold(&page, &mut bytes)?;
             items.extend_from_slice(&page.items()?);
             last = Some(page.response);
         }
         Ok(Ok((last.ok_or_else(unparsable)?, Some(items))))
+    }
+
+    /// Pages that are held at once count as one answer.
+    pub fn hold(&self, page: &Page<'_>, held_bytes: &mut usize) -> Result<(), Refusal> {
+        let most = self.provider.limits().answer_bytes;
+        *held_bytes += page.response.body.len();
+        if *held_bytes > most {
+            let cause = format!("a list's pages together are over the limit `answer_bytes` of {most}");
+            return Err(Refusal::new(Code::IncompleteListing, cause));
+        }
+        Ok(())
     }
 
     pub async fn next_page<'p>(&self, pages: &mut Pages<'p>) -> Result<Option<Page<'p>>, Refusal> {

@@ -1,23 +1,18 @@
 //! The three kinds of action that change nothing: `read`, `get` and `select`.
 //! They use only memory and the provider. Only replicas put anything in the ledger: their selections.
 
-use std::collections::HashSet;
-
 use bytes::Bytes;
-use ifmatch_vault::Digest;
 use serde::de::IgnoredAny;
-use serde_json::{Map, Value, json};
+use serde_json::json;
 
 use super::call::Call;
 use super::card::Named;
 use super::reading::{Resolver, unparsable};
 use super::refusal::{Code, Refusal};
-use super::resolve::{self, Place, Resolved};
-use super::selections::{Rule, SELECTION_LIFE, Selection};
+use super::resolve::{Place, Resolved};
 use super::{Gate, targets};
-use crate::base::{Id, to_json};
-use crate::policy::{Get, Kind, Mode, Read, Select, Template, Var};
-use crate::upstream::Pages;
+use crate::base::to_json;
+use crate::policy::{Get, Kind, Mode, Read, Template, Var};
 
 impl Gate {
     /// The declared `result`, as JSON text. A `get` must find what was `approved`, and it must need no more than was `granted`.
@@ -35,70 +30,6 @@ impl Gate {
             Kind::Select(select) => Box::pin(self.select(call, resolver, select, result)).await,
             Kind::Change(_) => Err(Refusal::invalid("a change needs a card")),
         }
-    }
-
-    async fn select(
-        &self,
-        call: &Call,
-        resolver: Resolver<'_>,
-        select: &Select,
-        result: Option<&Template>,
-    ) -> Result<Bytes, Refusal> {
-        let resource = &select.resource;
-        let rule = rule(call, select)?;
-        let observed_at = self.clock().now();
-        let place =
-            resolver.place(resource, &targets::ancestors(resource, &call.args)?, call.scope()).await?;
-        let (list, paging) = select.list();
-        let mut first = list.request.render(&place.scope)?;
-        select.narrow.apply(&place.scope, &mut first)?;
-
-        // Text and digests, which take less than half the memory of trees and strings.
-        let (mut members, mut items, mut seen) = (Vec::new(), String::new(), HashSet::new());
-        let mut pages = Pages::new(resolver.provider, list, paging, &place.scope, first);
-        while let Some(page) = resolver.next_page(&mut pages).await? {
-            for item in page.items()?.iter() {
-                let item = page.scope_of(item);
-                let chosen = resolve::holds(&select.filter, &item, Code::IncompleteListing, || {
-                    "whether an item meets the rule".into()
-                });
-                if matches!(chosen, Ok(false)) {
-                    continue;
-                }
-                let Some(checked) = resolver.belongs(resource, &item).await? else { continue };
-                let named = chosen.and_then(|_| resolve::name_of(resource, &item))?;
-                if resolve::is_allowed(resource, &named, &checked)? && seen.insert(Digest::of(&named.id)) {
-                    let shown = result.map_or_else(|| Ok(json!(named)), |result| result.value(&item))?;
-                    items.extend([if members.is_empty() { "" } else { "," }, &shown.to_string()]);
-                    members.push(named);
-                }
-            }
-            if members.len() > self.limits().targets {
-                return Err(Refusal::new(
-                    Code::TooManyTargets,
-                    format!("the rule matches more than the limit `targets` of {}", self.limits().targets),
-                ));
-            }
-        }
-
-        let id = Id::generate("sel");
-        let ids: Vec<_> = members.iter().map(|member| &member.id).collect();
-        let (count, ids) = (ids.len(), json!(ids));
-        let found = format!(
-            r#"{{"count":{count},"ids":{ids},"items":[{items}],"observed_at":"{observed_at}","selection":"{id}"}}"#
-        );
-        let selection = Selection {
-            id,
-            session: call.caller.session.id.clone(),
-            policy: call.offer.service.digest,
-            kind: resource.kind.clone(),
-            ancestors: place.ancestors,
-            members,
-            origin: Rule { rule, observed_at },
-            expires: self.clock().after(SELECTION_LIFE),
-        };
-        self.keep_selection(&call.caller, selection).await;
-        Ok(found.into())
     }
 }
 
@@ -150,23 +81,4 @@ async fn fixed_read(
             Ok(to_json(&result.value(&scope.with_response(response).with_json(Var::Items, items))?).into())
         }
     }
-}
-
-/// The rule in words. A rule that depends on arguments must be given at least one.
-fn rule(call: &Call, select: &Select) -> Result<String, Refusal> {
-    let names = select.rule_args();
-    let given: Map<_, _> =
-        names.iter().filter_map(|name| Some((name.clone(), call.args.get(name)?.clone()))).collect();
-    let empty = |value: &Value| {
-        value.as_str().is_some_and(|text| text.trim().is_empty())
-            || value.as_array().is_some_and(Vec::is_empty)
-    };
-    if !names.is_empty() && given.values().all(empty) {
-        let names = Vec::from_iter(names).join("`, `");
-        return Err(Refusal::invalid(format!(
-            "a missing or empty filter never means everything; give `{names}`"
-        )));
-    }
-    let with = if given.is_empty() { String::new() } else { format!(", with {}", Value::from(given)) };
-    Ok(format!("{}: {}{with}", call.offer.action.name, select.filter.source()))
 }

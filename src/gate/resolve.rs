@@ -1,17 +1,19 @@
 //! Finding a thing, and proving separately its type, its identity and its parent.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use futures_util::stream::{self, BoxStream, StreamExt};
 use serde_json::{Value, json};
 
 use super::card::Named;
+use super::look_up::Listed;
 use super::reading::{Resolver, unparsable};
 use super::refusal::{Code, Refusal};
 use super::trail::{Step, Test};
 use crate::base::text::inert;
 use crate::policy::{Allow, Check, Data, EvalError, Expr, Key, Resource, Scope, Var, Verdict};
-use crate::upstream::Pages;
+
+const READS_AT_ONCE: usize = 8;
 
 /// What was asked for. If both are given, both must fit.
 #[derive(Clone, Debug, Default)]
@@ -31,6 +33,12 @@ pub(super) struct Resolved {
 pub(super) struct Place {
     pub ancestors: Vec<Named>,
     pub scope: Scope,
+}
+
+/// One that was asked for, with its address filled in or, where there is no `read`, its item of the list.
+struct Located {
+    wanted: Wanted,
+    item: Option<Scope>,
 }
 
 /// What is at an address: the scope of an unchecked `it`, or `Gone` or `Hidden`.
@@ -56,7 +64,7 @@ impl Wanted {
     }
 
     /// The key to search by: the address if it was given.
-    fn lead(&self, resource: &Resource) -> (Key, &str) {
+    pub fn lead(&self, resource: &Resource) -> (Key, &str) {
         let mut keys = [resource.address, Key::Id, Key::Name].into_iter();
         keys.find_map(|key| Some((key, self.get(key)?))).unwrap_or((resource.address, ""))
     }
@@ -124,25 +132,26 @@ impl Resolver<'_> {
         place: &Scope,
         wanted: Wanted,
     ) -> Result<Resolved, Refusal> {
-        let mut found = self.find_all(resource, place, vec![wanted]).await?;
-        Ok(found.remove(0))
+        let located = self.locate(resource, place, vec![wanted]).await?.remove(0);
+        self.fetch(resource, place, located).await
     }
 
-    /// In the order asked for. The list, where one is needed, is read once for all.
-    pub async fn find_all(
-        &self,
-        resource: &Resource,
-        place: &Scope,
+    /// Finds each of `wanted` and hands it to `then`, a few at a time and in order, so that only
+    /// those few answers are held. The list, where one is needed, is read once for all.
+    pub async fn find_each<'s, T, F>(
+        &'s self,
+        resource: &'s Resource,
+        place: &'s Scope,
         wanted: Vec<Wanted>,
-    ) -> Result<Vec<Resolved>, Refusal> {
-        let unlisted = |wanted: &Wanted| resource.read.is_some() && wanted.get(resource.address).is_some();
-        let mut listed = match wanted.iter().all(unlisted) {
-            true => Vec::new(),
-            false => self.look_up(resource, place, &wanted).await?,
-        }
-        .into_iter();
-        let each = wanted.into_iter().map(|wanted| self.fetch(resource, place, wanted, listed.next()));
-        super::check::in_order(each.collect()).await
+        then: &'s (impl Fn(Resolved) -> F + Sync),
+    ) -> Result<BoxStream<'s, Result<T, Refusal>>, Refusal>
+    where
+        T: Send + 's,
+        F: Future<Output = Result<T, Refusal>> + Send + 's,
+    {
+        let located = self.locate(resource, place, wanted).await?;
+        let each = move |located| async move { then(self.fetch(resource, place, located).await?).await };
+        Ok(stream::iter(located).map(each).buffered(READS_AT_ONCE).boxed())
     }
 
     /// Whatever is at the address now, unchecked.
@@ -153,9 +162,12 @@ impl Resolver<'_> {
         address: &str,
     ) -> Result<Sighting, Refusal> {
         let Some(template) = &resource.read else {
-            let found =
-                self.look_up(resource, place, &[Wanted::by(resource.address, address)]).await?.remove(0);
-            return Ok(found.ok_or(Verdict::Gone));
+            let wanted = [Wanted::by(resource.address, address)];
+            return Ok(match self.look_up(resource, place, &wanted).await?.remove(0) {
+                Some(Listed::Item(item)) => Ok(item),
+                Some(Listed::Address(_)) => Err(Verdict::Hidden),
+                None => Err(Verdict::Gone),
+            });
         };
         let scope = place.clone().with_json(resource.address.var(), address);
         let answer = self.read(template, &template.render(&scope)?).await?;
@@ -181,72 +193,38 @@ impl Resolver<'_> {
         checks.into_iter().try_for_each(|check| check.map(drop)).map(|()| Some(scope))
     }
 
-    /// `listed` is what the list held for it, if the list was read.
-    async fn fetch(
+    /// Reads the list, unless every address was given and the resource has a `read`.
+    async fn locate(
         &self,
         resource: &Resource,
         place: &Scope,
-        mut wanted: Wanted,
-        listed: Option<Option<Scope>>,
-    ) -> Result<Resolved, Refusal> {
-        let missing = |wanted: &Wanted| {
-            Refusal::new(
-                Code::TargetNotFound,
-                format!("there is no {} that the credential can see here", wanted.describe(resource)),
-            )
-        };
-        if let Some(item) = listed {
-            let item = item.ok_or_else(|| missing(&wanted))?;
-            if resource.read.is_none() {
-                return self.recognise(resource, item, &wanted).await;
-            }
-            wanted = wanted.and(
-                resource.address,
-                &key_of(resource, resource.address, &item).map_err(|error| no_identity(resource, &error))?,
-            );
+        wanted: Vec<Wanted>,
+    ) -> Result<Vec<Located>, Refusal> {
+        if resource.read.is_some() && wanted.iter().all(|wanted| wanted.get(resource.address).is_some()) {
+            return Ok(wanted.into_iter().map(|wanted| Located { wanted, item: None }).collect());
         }
-        allow_address(resource, &wanted)?;
-        let scope =
-            self.sight(resource, place, wanted.lead(resource).1).await?.map_err(|_| missing(&wanted))?;
-        self.recognise(resource, scope, &wanted).await
+        let listed = self.look_up(resource, place, &wanted).await?;
+        let locate = |(wanted, listed): (Wanted, Option<Listed>)| match listed {
+            Some(Listed::Item(item)) => Ok(Located { wanted, item: Some(item) }),
+            Some(Listed::Address(address)) => {
+                Ok(Located { wanted: wanted.and(resource.address, &address), item: None })
+            }
+            None => Err(missing(resource, &wanted)),
+        };
+        wanted.into_iter().zip(listed).map(locate).collect()
     }
 
-    /// Reads the list to its end. Each of `wanted` has one exact match in it, or none.
-    async fn look_up(
-        &self,
-        resource: &Resource,
-        place: &Scope,
-        wanted: &[Wanted],
-    ) -> Result<Vec<Option<Scope>>, Refusal> {
-        let key = wanted.first().map_or(resource.address, |wanted| wanted.lead(resource).0);
-        let (list, paging) = resource.listing().ok_or_else(|| {
-            Refusal::invalid(format!(
-                "a {} can only be found by its {}",
-                resource.kind,
-                resource.address.word()
-            ))
-        })?;
-        let folded = |wanted: &Wanted| resource.fold(key, wanted.lead(resource).1).into_owned();
-        let mut matches: HashMap<String, Option<Scope>> =
-            wanted.iter().map(|wanted| (folded(wanted), None)).collect();
-        let mut pages = Pages::new(self.provider, list, paging, place, list.request.render(place)?);
-        while let Some(page) = self.next_page(&mut pages).await? {
-            for item in page.items()?.iter() {
-                let item = page.scope_of(item);
-                let value = key_of(resource, key, &item).map(|value| resource.fold(key, &value).into_owned());
-                if value.as_ref().is_ok_and(|value| !matches.contains_key(value))
-                    || self.belongs(resource, &item).await?.is_none()
-                {
-                    continue;
-                }
-                let value = value.map_err(|error| no_identity(resource, &error))?;
-                self.trail.show(|| Step::Listed { key, it: it_of(&item), page: page.response.clone() });
-                if let Some(Some(other)) = matches.insert(value.clone(), Some(item.clone())) {
-                    same_or_ambiguous(resource, &value, [&other, &item])?;
-                }
+    async fn fetch(&self, resource: &Resource, place: &Scope, located: Located) -> Result<Resolved, Refusal> {
+        let Located { wanted, item } = located;
+        let scope = match item {
+            Some(item) => item,
+            None => {
+                allow_address(resource, &wanted)?;
+                let sighting = self.sight(resource, place, wanted.lead(resource).1).await?;
+                sighting.map_err(|_| missing(resource, &wanted))?
             }
-        }
-        Ok(wanted.iter().map(|wanted| matches.get(&folded(wanted)).cloned().flatten()).collect())
+        };
+        self.recognise(resource, scope, &wanted).await
     }
 
     async fn recognise(
@@ -357,28 +335,16 @@ pub(super) fn holds(
     condition.holds(scope).map_err(|error| Refusal::unproven(code, &what(), &error))
 }
 
-fn it_of(scope: &Scope) -> Value {
+pub(super) fn it_of(scope: &Scope) -> Value {
     scope.get(Var::It).map(|it| it.json.clone()).unwrap_or_default()
 }
 
-/// A list that shifts between pages may show one object twice. Two objects are a refusal.
-fn same_or_ambiguous(resource: &Resource, name: &str, items: [&Scope; 2]) -> Result<(), Refusal> {
-    match items.map(|item| key_of(resource, Key::Id, item)) {
-        [Ok(a), Ok(b)] if a == b && resource.id.is_some() => Ok(()),
-        ids => {
-            let ids: Vec<_> = ids.iter().flatten().map(|id| inert(id, 200)).collect();
-            let cause = format!(
-                "more than one {} is called `{}`, among them `{}`",
-                resource.kind,
-                inert(name, 200),
-                ids.join("` and `")
-            );
-            Err(Refusal::new(Code::AmbiguousTarget, cause))
-        }
-    }
+fn missing(resource: &Resource, wanted: &Wanted) -> Refusal {
+    let cause = format!("there is no {} that the credential can see here", wanted.describe(resource));
+    Refusal::new(Code::TargetNotFound, cause)
 }
 
-fn no_identity(resource: &Resource, error: &EvalError) -> Refusal {
+pub(super) fn no_identity(resource: &Resource, error: &EvalError) -> Refusal {
     Refusal::unproven(Code::WrongIdentity, &format!("the {}'s identity", resource.kind), error)
 }
 

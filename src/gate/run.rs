@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Gate;
 use super::call::Call;
-use super::check::Checked;
+use super::check::{Checked, CheckedSet};
 use super::plan::{Plan, bounded};
 use super::propose::REBOUND;
 use super::pursuit::Pursuit;
@@ -85,20 +85,16 @@ impl Run {
             .await?;
         let wanted =
             plan.targets.iter().map(|frozen| Wanted::again(&change.resource, &frozen.target)).collect();
-        let found = resolver.find_all(&change.resource, &place.scope, wanted).await?;
-        let mut checked = Checked::all(&self.gate, &self.call, resolver, change, found).await?;
+        let check = |target| Checked::new(&self.gate, &self.call, resolver, change, target);
+        let set = CheckedSet::new(resolver, change, &place.scope, wanted, check).await?;
         let mut changes = plan.ancestor_changes(&place.ancestors);
         changes.extend(
             plan.targets
                 .iter()
-                .zip(&checked)
-                .flat_map(|(was, now)| was.changes(&now.frozen, change.compare_version)),
+                .zip(&set.frozen)
+                .flat_map(|(was, now)| was.changes(now, change.compare_version)),
         );
-        if changes.is_empty() {
-            Ok((place, checked.pop().filter(|_| checked.is_empty())))
-        } else {
-            Err(Drift::Stale(bounded(changes)))
-        }
+        if changes.is_empty() { Ok((place, set.only)) } else { Err(Drift::Stale(bounded(changes))) }
     }
 
     /// Returns why some targets were not tried, if any were not.

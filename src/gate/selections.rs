@@ -8,6 +8,7 @@ use std::time::Duration;
 use ifmatch_vault::Digest;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use super::Gate;
 use super::card::Named;
@@ -18,7 +19,7 @@ use crate::ledger::LedgerError;
 pub(super) const SELECTION_LIFE: Duration = Duration::from_secs(10 * 60);
 /// For each agent. Past either bound its oldest selections go.
 const MOST_SELECTIONS: usize = 1_000;
-const MOST_MEMBERS: usize = 100_000;
+const MOST_BYTES: usize = 16 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Selection {
@@ -28,7 +29,8 @@ pub(super) struct Selection {
     pub policy: Digest,
     pub kind: String,
     pub ancestors: Vec<Named>,
-    pub members: Vec<Named>,
+    /// A list of [`Named`]. As text it is one allocation, and its size is known.
+    pub members: Box<RawValue>,
     pub origin: Rule,
     pub expires: Deadline,
 }
@@ -70,15 +72,22 @@ impl Gate {
     }
 }
 
+impl Selection {
+    pub fn members(&self) -> Vec<Named> {
+        // An empty selection changes nothing.
+        serde_json::from_str(self.members.get()).unwrap_or_default()
+    }
+}
+
 impl Selections {
     fn keep(&self, agent: Digest, selection: Arc<Selection>) {
         let mut agents = lock(&self.0);
         let own = agents.entry(agent).or_default();
         own.push_front(selection);
-        let mut members = 0;
+        let mut bytes = 0;
         let fitting = own.iter().take(MOST_SELECTIONS).take_while(|kept| {
-            members += kept.members.len();
-            members <= MOST_MEMBERS
+            bytes += kept.members.get().len() + kept.origin.rule.len();
+            bytes <= MOST_BYTES
         });
         own.truncate(fitting.count().max(1));
     }

@@ -62,7 +62,7 @@ pub(super) fn many(
             ));
         }
         (None, None, Some(selection)) => {
-            selection.members.iter().map(|member| Wanted::again(resource, member)).collect()
+            selection.members().iter().map(|member| Wanted::again(resource, member)).collect()
         }
         (Some((key, values)), None, selection) | (None, Some((key, values)), selection) => {
             no_repeats(values.iter().map(|value| resource.fold(key, value)))?;
@@ -102,8 +102,9 @@ fn within(
     key: Key,
     values: &[&str],
 ) -> Result<Vec<Wanted>, Refusal> {
+    let selected = selection.members();
     let mut members: HashMap<_, Vec<&Named>> = HashMap::new();
-    for member in &selection.members {
+    for member in &selected {
         members.entry(resource.fold(key, member.key(key))).or_default().push(member);
     }
     let member = |value: &&str| match members.get(&resource.fold(key, value)).map(Vec::as_slice) {

@@ -9,7 +9,9 @@ use serde_json::Value;
 
 use super::provider::{Provider, ReadError};
 use crate::base::to_json;
-use crate::policy::{BuildError, EvalError, Next, Paging, Read, Request, Response, Scope, Var, Verdict};
+use crate::policy::{
+    BuildError, Data, EvalError, Next, Paging, Read, Request, Response, Scope, Var, Verdict,
+};
 
 /// One page at a time, so that a long list is never held whole.
 pub struct Pages<'a> {
@@ -20,6 +22,8 @@ pub struct Pages<'a> {
     first: Request,
     next: Option<Request>,
     asked: HashSet<Digest>,
+    /// Whether the next page is worked out from this one's `items`, which must then be copied.
+    turns_by_items: bool,
 }
 
 pub struct Page<'a> {
@@ -27,6 +31,7 @@ pub struct Page<'a> {
     pub response: Arc<Response>,
     paging: &'a Paging,
     scope: Scope,
+    copied_items: Option<Arc<Data>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -53,7 +58,8 @@ impl<'a> Pages<'a> {
         scope: &'a Scope,
         first: Request,
     ) -> Self {
-        Self { provider, read, paging, scope, next: Some(first.clone()), first, asked: HashSet::new() }
+        let (next, turns_by_items) = (Some(first.clone()), read.uses().has(Var::Items));
+        Self { provider, read, paging, scope, next, first, asked: HashSet::new(), turns_by_items }
     }
 
     /// `None` only when the policy's own rule says that the list has ended. An empty page does not end it.
@@ -75,24 +81,27 @@ impl<'a> Pages<'a> {
             return Err(ListError::Page(number, ReadError::refused(&answer.response)));
         }
         let scope = self.scope.clone().with_response(answer.response.clone());
-        let page = Page { request, response: answer.response, paging: self.paging, scope };
-        let mut turning = page.scope.clone().with_json(Var::Page, number);
-        if self.read.uses().has(Var::Items) {
-            turning = turning.with_json(Var::Items, page.items()?.into_owned());
+        let (mut turning, mut copied_items) = (scope.clone().with_json(Var::Page, number), None);
+        if self.turns_by_items {
+            let items = Data::new(self.paging.items.list(&scope)?.into_owned());
+            turning = turning.with(Var::Items, copied_items.insert(items).clone());
         }
         match self.read.next(&self.first, &turning)? {
             Next::Page(next) => self.next = Some(next),
             Next::End => {}
             Next::Unreachable(why) => return Err(ListError::Unreachable(why)),
         }
-        Ok(Some(page))
+        Ok(Some(Page { request, response: answer.response, paging: self.paging, scope, copied_items }))
     }
 }
 
 impl Page<'_> {
     /// Borrowed where they can be, since copying a page costs about as much as parsing it.
     pub fn items(&self) -> Result<Cow<'_, [Value]>, ListError> {
-        Ok(self.paging.items.list(&self.scope)?)
+        match self.copied_items.as_ref().and_then(|items| items.json.as_array()) {
+            Some(items) => Ok(items.into()),
+            None => Ok(self.paging.items.list(&self.scope)?),
+        }
     }
 
     /// With this page's answer, and `item` as `it`.

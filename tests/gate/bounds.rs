@@ -102,6 +102,47 @@ fn an_argument_cannot_multiply_in_a_card_or_a_mask() {
 }
 
 #[test]
+fn a_set_does_not_hold_every_answer_at_once() {
+    let world = capped(|policy| policy);
+    // Parsed, these come to more than twice the cap.
+    let heavy = format!(r#""tags":{}"#, json!(vec![json!({ "a": 0 }); 2_000]));
+    let ids = Vec::from_iter((0..400).map(|n| format!("t{n}")));
+    ids.iter().for_each(|id| world.yard().add("server", id, id));
+    let state = world.state.clone();
+    world.mock.on("GET", "servers", usize::MAX, move |request| {
+        let mut reply = state.lock().unwrap().answer(request);
+        reply.body = reply.body.replace(r#""tags":[]"#, &heavy);
+        reply
+    });
+    let card = world.call("yard.delete_servers", json!({ "team": "green", "names": ids }));
+    assert_eq!(card.is("confirmation_required")["summary"]["count"], 400);
+}
+
+#[test]
+fn what_a_select_finds_is_bounded_in_bytes() {
+    let echo = "where: ${args.tag != \"\"}\n    result: ${args.tag}";
+    let world = capped(|policy| policy.replace("where: ${args.tag in it.tags}", echo));
+    (0..400).for_each(|n| world.yard().add("server", &format!("t{n}"), "web"));
+    let select =
+        |length| world.call("yard.select_servers", json!({ "team": "green", "tag": "x".repeat(length) }));
+    select(1_000_000).refused("too_large").says("`answer_bytes` of 16777216");
+    assert_eq!(select(1_000).is("succeeded")["result"]["count"], 402);
+}
+
+#[test]
+fn pages_that_must_be_held_count_as_one_answer() {
+    let read = "    read:\n      path: /teams/${parent.id}/servers/${id}\n";
+    let world = World::start_with(&["--limit", "answer_bytes=1000"], |policy| {
+        policy.replace(read, "").replace("headers.etag", "it.etag")
+    });
+    let ids = Vec::from_iter((10..30).map(|n| format!("t{n}")));
+    ids.iter().for_each(|id| world.yard().add("server", id, id));
+    let delete = |ids: &[String]| world.call("yard.delete_servers", json!({ "team": "green", "ids": ids }));
+    delete(&ids).refused("incomplete_listing").says("`answer_bytes` of 1000");
+    delete(&ids[..3]).is("confirmation_required");
+}
+
+#[test]
 fn a_target_nested_too_deeply_to_store_is_refused_before_any_change() {
     let world = capped(|policy| policy);
     let stop = |levels| {

@@ -203,3 +203,22 @@ fn a_set_that_stops_says_what_happened_to_each_and_frees_the_rest() {
         "failed skipped"
     );
 }
+
+#[test]
+fn no_dry_run_is_made_until_every_member_has_passed() {
+    let bulk = "bulk: { max: 500, concurrency: 2 }";
+    let dry_run = "prepare: { method: POST, path: '/dry/${target.id}', show: '${body.says}' }";
+    let world = World::start_with(&[], |policy| policy.replace(bulk, &format!("{bulk}\n    {dry_run}")));
+    let world = with_old(world, 12);
+    world.mock.on("POST", "dry", usize::MAX, |request| Reply::json(200, json!({ "says": request.path() })));
+    world.yard().set("t11", "state", "stopped");
+    world.call(DELETE, all_old(&world)).refused("requirement_failed");
+    world.assert_sent(0);
+
+    world.yard().set("t11", "state", "running");
+    let card = world.approved(DELETE, all_old(&world));
+    world.assert_sent(12);
+    let action = world.operator("GET", &format!("/v1/actions/{}", card.str("id")), &Value::Null);
+    assert_eq!(action["plan"]["targets"][11]["preview"], "/api/dry/t11");
+    assert_eq!(statuses(&world.confirm(&card).is("succeeded")), ["succeeded"; 12].join(" "));
+}
