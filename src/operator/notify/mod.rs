@@ -1,7 +1,7 @@
 //! Telling Slack and other systems about cards.
 //!
 //! A notifier only watches the gate: it compares what is so with what it has told, and sends the
-//! difference. So one that is down holds nothing up, builds no queue, and catches up when it is back.
+//! difference. So one that is down holds nothing up, keeps little, and catches up when it is back.
 
 mod slack;
 mod webhook;
@@ -33,6 +33,8 @@ const LONGEST_ANSWER: usize = 1 << 20;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 /// How often the end of a card is tried before it is given up.
 const MOST_ATTEMPTS: u32 = 20;
+/// Cards whose end is still to be told. Past this the oldest are given up.
+const MOST_ENDED: usize = 1_000;
 
 /// Why a delivery failed, in words that hold no secret.
 #[derive(Debug, thiserror::Error)]
@@ -113,13 +115,19 @@ async fn refresh<R>(gate: &Gate, followed: &mut HashMap<Id, Followed<R>>) -> Res
     for (id, entry) in followed.iter_mut() {
         entry.card = match waiting.iter().find(|waiting| waiting.id == *id) {
             Some(waiting) => Card::waiting(waiting),
+            None if entry.card.stage == Stage::Over => continue,
             None => current(gate, id).await?.unwrap_or_else(|| entry.card.clone().ended()),
         };
     }
-    followed.retain(|_, entry| {
-        entry.card.stage != Stage::Over || (entry.is_due() && entry.failures < MOST_ATTEMPTS)
-    });
+    forget_ended(followed);
     Ok(())
+}
+
+fn forget_ended<R>(followed: &mut HashMap<Id, Followed<R>>) {
+    let mut ended: Vec<_> = followed.extract_if(|_, entry| entry.card.stage == Stage::Over).collect();
+    ended.retain(|(_, entry)| entry.is_due() && entry.failures < MOST_ATTEMPTS);
+    ended.sort_by_key(|(_, entry)| entry.card.created);
+    followed.extend(ended.into_iter().rev().take(MOST_ENDED));
 }
 
 /// Stops at the first failure. What has failed least goes first, so one bad card blocks no other.
@@ -187,5 +195,31 @@ impl Http {
             Ok(answer) => Err(Undelivered(format!("{} answered {}", url.origin, answer.status()))),
             Err(failure) => Err(Undelivered(format!("{}: {failure}", url.origin))),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_notifier_that_is_down_keeps_every_open_card_and_only_the_newest_ends() {
+        let untold = |n: usize| {
+            let time = Timestamp::from_second(n as i64).unwrap();
+            let session = json!({
+                "id": n.to_string(), "status": "pending", "agent": "a", "standing": false, "allow": [],
+                "opened": time, "expires_at": time,
+            });
+            let card = Card::session(&serde_json::from_value(session).unwrap());
+            let card = if n == 0 { card } else { card.ended() };
+            (card.id.clone(), Followed::<()> { card, told: None, failures: 0 })
+        };
+        let mut followed = (0..MOST_ENDED + 2).map(untold).collect();
+        forget_ended(&mut followed);
+        assert_eq!(followed.len(), MOST_ENDED + 1);
+        assert_eq!(["0", "1", "2"].map(|id| followed.contains_key(&id.into())), [true, false, true]);
     }
 }
