@@ -109,6 +109,9 @@ impl Change {
             bulk.as_ref().and_then(|bulk| bulk.need("max")?.integer(1..=1_000_000)).unwrap_or(1) as usize;
         let concurrency =
             bulk.as_ref().and_then(|bulk| bulk.get("concurrency")?.integer(1..=64)).unwrap_or(4) as usize;
+        if let Some(at) = fields.get("bulk").filter(|_| resource.read.is_none() && max_targets > 100) {
+            at.warn("this resource has no `read`, so each target costs two readings of the whole list; keep `max` at 100 or less");
+        }
         let budget = fields.get("budget").and_then(|at| at.budget());
         let require = fields.need("require").and_then(|at| at.requirements(names));
         let effect = fields.need("effect").and_then(|at| at.text_template(&shown));

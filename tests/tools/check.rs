@@ -32,6 +32,7 @@ fn a_weak_contract_loads_with_a_warning() {
         ("${it.team == parent.id}", "path", "only the path ties"),
         ("${it.team == parent.id}", "${true}", "never looks at `parent`"),
         ("approval: caller", "approval: none", "runs unattended"),
+        ("    read:\n      path: /teams/${parent.id}/servers/${id}\n", "", "two readings of the whole list"),
     ] {
         check(edited(POLICY, from, to)).exits(0).says(warning);
     }
