@@ -8,22 +8,14 @@ use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use bytes::Bytes;
-use http::header::{
-    AUTHORIZATION, CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE,
-};
+use http::header::{AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderValue, StatusCode, Uri};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde_json::Value;
 
-use crate::base::Limits;
+use super::body::read_body;
 use crate::base::text::inert;
-use crate::gate::{Caller, Code, Gate, Outcome, Proposal, Refusal, Reply, parse_json, parse_wait};
+use crate::gate::{Caller, Code, Gate, Outcome, Proposal, Refusal, Reply, Visit, parse_json, parse_wait};
 use crate::ledger::Status;
-
-const BODY_TIMEOUT: Duration = Duration::from_secs(10);
-/// How much of a refused body is read and dropped, so that its sender gets the refusal and not a reset.
-const DISCARDED_BYTES: usize = 32 << 20;
 
 type Answer = Result<Reply, Reply>;
 
@@ -41,8 +33,8 @@ pub(super) fn routes() -> Router<Arc<Gate>> {
 async fn open_session(State(gate): State<Arc<Gate>>, request: Request) -> Reply {
     let (head, body) = request.into_parts();
     let token = bearer(&head.headers);
-    let label = async {
-        let mut fields = parse_json(&read_body(&head.headers, body, gate.limits()).await?, gate.limits())?;
+    let label = async |mut visit: Visit| {
+        let mut fields = parse_json(&read_body(body, |bytes| visit.carry(bytes)).await?, gate.limits())?;
         match (fields.remove("label"), fields.is_empty()) {
             (None | Some(Value::Null), true) => Ok(None),
             (Some(Value::String(label)), true) => Ok(Some(label)),
@@ -50,11 +42,17 @@ async fn open_session(State(gate): State<Arc<Gate>>, request: Request) -> Reply 
                 .then("Send `{}` or `{\"label\": \"…\"}`.")),
         }
     };
-    gate.open_session(token, if gate.knows_agent(token) { label.await } else { Ok(None) }).await
+    // A stranger's body is not read.
+    let label = match gate.visit_of_agent(token) {
+        Some(visit) => label(visit).await,
+        None => Ok(None),
+    };
+    gate.open_session(token, label).await
 }
 
 async fn session_state(State(gate): State<Arc<Gate>>, headers: HeaderMap, uri: Uri) -> Answer {
     let caller = gate.caller(bearer(&headers))?;
+    let _visit = gate.bodiless_visit(&caller)?;
     Ok(gate.session_state(&caller, wait(&gate, &caller, &uri)?).await)
 }
 
@@ -69,8 +67,9 @@ async fn operations(State(gate): State<Arc<Gate>>, headers: HeaderMap) -> Answer
 async fn call(State(gate): State<Arc<Gate>>, request: Request) -> Answer {
     let (head, body) = request.into_parts();
     let caller = gate.caller(bearer(&head.headers))?;
+    let mut visit = gate.visit(&caller);
     let proposal =
-        read_body(&head.headers, body, gate.limits()).await.and_then(|body| match head.uri.query() {
+        read_body(body, |bytes| visit.carry(bytes)).await.and_then(|body| match head.uri.query() {
             None => Proposal::parse(&body, gate.limits()),
             Some(_) => Err(Refusal::invalid("a call has no query string; `args` and `wait` go in its body")),
         });
@@ -79,6 +78,7 @@ async fn call(State(gate): State<Arc<Gate>>, request: Request) -> Answer {
 
 async fn action_state(State(gate): State<Arc<Gate>>, headers: HeaderMap, uri: Uri) -> Answer {
     let caller = gate.caller(bearer(&headers))?;
+    let _visit = gate.bodiless_visit(&caller)?;
     Ok(gate.action_state(&caller, last_segment(&uri), wait(&gate, &caller, &uri)?).await)
 }
 
@@ -101,32 +101,6 @@ async fn no_route(State(gate): State<Arc<Gate>>, request: Request) -> Answer {
 pub fn bearer(headers: &HeaderMap) -> &str {
     let value = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     value.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map_or("", |(_, token)| token.trim())
-}
-
-/// The whole body, within the limits on size and time.
-pub async fn read_body(headers: &HeaderMap, mut body: Body, limits: &Limits) -> Result<Bytes, Refusal> {
-    let declared = headers.get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<u64>().ok());
-    let read = async {
-        if declared.is_none_or(|length| length <= limits.proposal_bytes as u64) {
-            match Limited::new(&mut body, limits.proposal_bytes).collect().await {
-                Ok(whole) => return Ok(whole.to_bytes()),
-                Err(error) if !error.is::<LengthLimitError>() => {
-                    return Err(Refusal::invalid("the body broke off").then("Send it again."));
-                }
-                Err(_) => {}
-            }
-        }
-        let mut rest = Limited::new(body, DISCARDED_BYTES);
-        tokio::spawn(tokio::time::timeout(BODY_TIMEOUT, async move {
-            while let Some(Ok(_)) = rest.frame().await {}
-        }));
-        Err(Refusal::too_large(limits))
-    };
-    let late = |_| {
-        Err(Refusal::invalid(format!("the body did not arrive within {} s", BODY_TIMEOUT.as_secs()))
-            .then("Send it again."))
-    };
-    tokio::time::timeout(BODY_TIMEOUT, read).await.unwrap_or_else(late)
 }
 
 /// Names and ids need no percent-encoding, so one that has any is simply unknown.

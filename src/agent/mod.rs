@@ -1,5 +1,6 @@
 //! Faces for agents. They translate and decide nothing.
 
+pub mod body;
 pub mod http;
 pub mod mcp;
 pub mod openapi;

@@ -48,6 +48,8 @@ limits! {
     policy_bytes = 4 << 20;
     /// Calls by one agent in a minute. Zero is no limit.
     calls_per_minute = 0;
+    /// Requests that one agent has under way or waiting. Each 4 KiB of a body counts as one more.
+    agent_calls = 4_096;
     /// Requests under way to one service.
     service_calls = 64;
     /// Threads that serve agents. One costs the least for each call.

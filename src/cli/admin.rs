@@ -127,9 +127,8 @@ fn init(home: &Home) -> Result {
     if home.vault().exists() {
         return Err(VaultError::Exists(home.vault()).into());
     }
-    let file = std::env::var_os(prompt::PASSPHRASE_FILE).map(PathBuf::from);
     home.create(&prompt::new_passphrase(
-        file.as_deref(),
+        prompt::passphrase_file().as_deref(),
         "name a file that holds a passphrase in IFMATCH_PASSPHRASE_FILE",
     )?)?;
     tell!(
@@ -229,7 +228,11 @@ fn remove<T>(vault: &Vault, kind: &str, name: &str, table: Table<T>) -> Result {
 
 /// Alone on standard output, so that it can be captured.
 fn show_once(token: &Token, advice: &str) -> Result {
-    writeln!(std::io::stdout(), "{}", token.expose_secret())?;
+    writeln!(std::io::stdout(), "{}", token.expose_secret()).map_err(|error| {
+        Failure::new(format!(
+            "it was added, but its token could not be written ({error}); remove it and add it again"
+        ))
+    })?;
     tell!("This token is shown only now. {advice}");
     Ok(Exit::Done)
 }

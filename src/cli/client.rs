@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
 use http::{HeaderValue, Method, StatusCode};
-use http_body_util::{BodyExt, Full, Limited};
+use http_body_util::Full;
 use hyper_util::rt::TokioIo;
 use ifmatch_vault::SecretText;
 use serde_json::Value;
@@ -16,11 +16,11 @@ use tokio::net::UnixStream;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::policy::files::read_text;
-use super::{Failure, Result};
+use super::{Failure, Result, prompt};
 use crate::base::text::inert;
 use crate::base::{Limits, to_json};
 use crate::policy::{Origin, Url};
-use crate::upstream::{self, Connection, Dialer, Exchange, Network, Transport};
+use crate::upstream::{self, Connection, Dialer, Exchange, Network, Transport, whole_body};
 
 /// Longer than the longest wait that the server allows.
 const TIMEOUT: Duration = Duration::from_secs(75);
@@ -73,11 +73,11 @@ impl Client {
     }
 
     pub fn new(url: Url) -> Result<Self> {
-        let read = |path: std::ffi::OsString| {
-            read_text(path.as_ref(), &Limits::default())
+        let read = |path: PathBuf| {
+            read_text(&path, &Limits::default())
                 .map_err(|cause| Failure::new(format!("IFMATCH_CA_FILE: {cause}")))
         };
-        let ca_pem = std::env::var_os("IFMATCH_CA_FILE").map(read).transpose()?;
+        let ca_pem = prompt::path_in("IFMATCH_CA_FILE").map(read).transpose()?;
         Ok(Self { url, socket: None, transport: Network::from_env().transport(ca_pem.as_deref(), None)? })
     }
 
@@ -179,8 +179,8 @@ impl Transport for Socket {
                     hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
                 let _driver = AbortOnDropHandle::new(tokio::spawn(connection));
                 let (head, body) = sender.send_request(request.map(Full::new)).await?.into_parts();
-                let body = Limited::new(body, max_bytes).collect().await;
-                body.map(|body| http::Response::from_parts(head, body.to_bytes()))
+                let body = whole_body(body, max_bytes).await;
+                body.map(|body| http::Response::from_parts(head, body))
             };
             let answer = tokio::time::timeout(timeout, answer).await.unwrap_or_else(|late| Err(late.into()));
             answer.map_err(|error| upstream::Failure::Lost(error.to_string()))

@@ -3,7 +3,8 @@
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -22,7 +23,7 @@ use super::{Exit, Failure, Home, Result, approver_side, block_on, prompt};
 use crate::base::Limits;
 use crate::base::text::inert;
 use crate::policy::{Origin, Report, Scheme, Service};
-use crate::upstream::{Connection, Dialer, Exchange, Network, allowed_secret};
+use crate::upstream::{Connection, Dialer, Exchange, Network, Provider, SetupError};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -64,7 +65,7 @@ pub fn run(home: &Home, format: Format) -> Result {
 }
 
 fn permissions(home: &Home) -> Vec<Finding> {
-    let passphrase = std::env::var_os(prompt::PASSPHRASE_FILE).map(PathBuf::from);
+    let passphrase = prompt::passphrase_file();
     let mut findings = Vec::new();
     let mut check = |path: &Path, private: &str, state: State| {
         let Ok(metadata) = path.metadata() else { return };
@@ -130,14 +131,14 @@ fn unapplied(home: &Home, contents: &Contents) -> Finding {
     }
 }
 
-async fn service(service: &Service, contents: &Contents) -> Vec<Finding> {
+async fn service(service: &Arc<Service>, contents: &Contents) -> Vec<Finding> {
     let (name, secret) = (&service.name, &service.auth.secret);
     let stored = contents.secrets.get(secret);
-    let mut findings = vec![match allowed_secret(service, stored) {
-        Ok(_) if stored.is_some_and(|stored| stored.value.expose_secret().is_empty()) => {
+    let mut findings = vec![match Provider::check(service.clone(), stored) {
+        Err(SetupError::NoValue(_)) => {
             State::Problem.of(name, format!("the secret `{secret}` has no value; check its file or command"))
         }
-        Ok(_) => State::Ok.of(name, format!("the secret `{secret}` may go where the policy points")),
+        Ok(()) => State::Ok.of(name, format!("the secret `{secret}` may go where the policy points")),
         Err(problem) => State::Problem.of(name, problem),
     }];
     for origin in service.origins() {
@@ -164,6 +165,8 @@ async fn server() -> Finding {
     let url = client.url();
     match timeout(PATIENCE, client.ask_openly("/readyz")).await {
         Ok(Ok(answer)) if answer.status().is_success() => State::Ok.of("server", format!("ready at {url}")),
+        Ok(Ok(answer)) if answer.status().is_client_error() => State::Problem
+            .of("server", format!("{url} is not the approvers' listener; mend IFMATCH_OPERATOR_URL")),
         Ok(Ok(answer)) => {
             State::Problem.of("server", format!("{url} is not ready ({}); see its log", answer.status()))
         }

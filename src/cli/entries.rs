@@ -10,8 +10,15 @@ use serde_json::{Value, json};
 
 use super::{Failure, Result};
 use crate::policy::Origin;
+use crate::upstream::Scrubber;
 
 pub fn set_secret(vault: &Vault, name: &str, value: SecretText, origins: &[Origin]) -> Result<()> {
+    if value.expose_secret().trim().len() < Scrubber::SHORTEST_DISTINCT {
+        tell!(
+            "That secret is so short that masking it will garble answers. If it is a mistake, store the right one \
+             and restart any server that is running."
+        );
+    }
     store_secret(vault, name, Secret::new(value, origins.iter().map(Origin::to_string).collect()))
 }
 

@@ -1,6 +1,5 @@
 //! Shell completions and manual pages, both made from the commands' own help.
 
-use std::io::Write;
 use std::path::PathBuf;
 
 use clap::{CommandFactory, Subcommand};
@@ -32,7 +31,7 @@ impl Command {
                 .and_then(|()| clap_mangen::generate_to(Cli::command(), &folder))
                 .map_err(Failure::at(&folder))?,
         }
-        std::io::stdout().write_all(&text)?;
+        say!("{}", String::from_utf8_lossy(&text).trim_end());
         Ok(Exit::Done)
     }
 }

@@ -159,6 +159,12 @@ impl Gate {
         call.shown_args(|value| json!({ "hmac": self.hash_key.mac(&[b"argument", &to_json(value)]) }))
     }
 
+    /// The first `most` characters of what an agent said, fit to be shown.
+    pub(super) fn agents_words(&self, text: &str, most: usize) -> String {
+        // Cut first, since scrubbing text that is all escapes is slow.
+        inert(&self.shared.scrubber.text(&text[..text.floor_char_boundary(16 << 10)]), most)
+    }
+
     fn admit(
         &self,
         caller: &Caller,
@@ -189,7 +195,7 @@ impl Gate {
             caller: caller.clone(),
             offer: offer.clone(),
             args: offer.action.signature.check(args)?,
-            reason: reason.map(|reason| inert(&self.shared.scrubber.text(&reason), 500)),
+            reason: reason.map(|reason| self.agents_words(&reason, 500)),
             time: self.clock().now(),
             trail: Trail::default(),
         };

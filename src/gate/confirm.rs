@@ -29,7 +29,7 @@ impl Gate {
             let action =
                 self.ledger.action(&id.into()).await?.filter(|action| action.session == caller.session.id);
             let action = self.wait_for_news(action.ok_or_else(no_action)?, Instant::now() + wait).await?;
-            self.state(&action, None).await
+            self.state(caller, &action, None).await
         };
         state.await.unwrap_or_else(|refusal| self.refuse(Some(caller), None, &refusal))
     }
@@ -55,7 +55,7 @@ impl Gate {
                 self.wait_for_news(action, patience.asked).await?
             };
             if action.status() == Status::Denied || (was_unfinished && action.status() != Status::Expired) {
-                return self.state(&action, None).await;
+                return self.state(&call.caller, &action, None).await;
             }
             *previous = Some(Earlier::from(&action));
         }
@@ -71,7 +71,7 @@ impl Gate {
             // With a bad code the caller has not seen this card yet, and should not be kept from it.
             action = self.wait_for_news(action, patience.asked).await?;
         }
-        self.state(&action, previous.as_ref()).await
+        self.state(&call.caller, &action, previous.as_ref()).await
     }
 
     /// The action that `code` was issued for, if that was this session's and this same call.
@@ -103,6 +103,7 @@ impl Gate {
         patience: Patience,
     ) -> Result<Action, Refusal> {
         let action = self.wait_for_news(action, patience.asked).await?;
+        let turn = call.caller.turn_to_read(&action).await;
         // The wait may have been long, so the vault is consulted again.
         let (setup, caller) = (self.setup.load_full(), self.still_calling(call)?);
         let binding = caller.agent.offers.get(&action.operation).and_then(|offer| offer.binding);
@@ -143,14 +144,15 @@ impl Gate {
             }
             Ok(None)
         });
-        let action =
-            match spending.await.map_err(|_| Refusal::new(Code::Unavailable, "the server is stopping"))?? {
-                Some(overtaken) => overtaken,
-                None => {
-                    let _ = timeout_at(patience.most, first_pass.cancelled()).await;
-                    self.ledger.action(&action.id).await?.ok_or_else(no_action)?
-                }
-            };
+        let spent = spending.await;
+        drop(turn);
+        let action = match spent.map_err(|_| Refusal::new(Code::Unavailable, "the server is stopping"))?? {
+            Some(overtaken) => overtaken,
+            None => {
+                let _ = timeout_at(patience.most, first_pass.cancelled()).await;
+                self.ledger.action(&action.id).await?.ok_or_else(no_action)?
+            }
+        };
         self.wait_for_news(action, patience.asked).await
     }
 

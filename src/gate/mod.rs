@@ -35,6 +35,7 @@ mod targets;
 mod throttle;
 mod trail;
 mod upkeep;
+mod visit;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -50,13 +51,14 @@ pub use approvals::{ActionView, Denied, Detail, SessionCard, Verdict, Waiting, W
 pub use card::{AgentClaim, Earlier, Edit, Named, Summary};
 pub use explain::{Ending, Explanation, Unsent};
 pub use plan::{Frozen, Plan};
-pub use proposal::{LONGEST_WAIT, Proposal, parse_json, parse_wait};
+pub use proposal::{LONGEST_WAIT, Proposal, few_containers, parse_json, parse_wait};
 pub use refusal::{Code, Refusal};
 pub use reply::{Outcome, Reply};
 pub use selections::Rule;
 pub use sessions::Caller;
 pub use setup::{Approver, Offer};
 pub use trail::{Step, Tested};
+pub use visit::Visit;
 
 use crate::audit::{AuditError, AuditKeys, AuditLog, Record, Subject};
 use crate::base::{Clock, Durability, Limits};

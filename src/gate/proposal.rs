@@ -11,7 +11,8 @@ use crate::base::Limits;
 use crate::base::text::{inert, suggest};
 
 pub const LONGEST_WAIT: Duration = Duration::from_secs(45);
-const TOO_DEEP: &str = "too deep";
+/// Arguments are flat, and a parsed object takes a hundred times the memory of its text.
+const MOST_CONTAINERS: usize = 1_000;
 
 pub struct Proposal {
     pub args: Map<String, Value>,
@@ -75,16 +76,50 @@ pub fn parse_json(body: &[u8], limits: &Limits) -> Result<Map<String, Value>, Re
     if body.is_empty() {
         return Ok(Map::new());
     }
-    let mut json = serde_json::Deserializer::from_slice(body);
-    match Strict(limits.proposal_depth).deserialize(&mut json).and_then(|value| json.end().map(|()| value)) {
-        Ok(Value::Object(fields)) => Ok(fields),
-        Ok(_) => Err(Refusal::invalid("the body must be a JSON object")),
-        Err(error) if error.to_string().starts_with(TOO_DEEP) => Err(Refusal::new(
+    let (containers, depth) = shape(body);
+    if depth > limits.proposal_depth {
+        return Err(Refusal::new(
             Code::TooLarge,
             format!("the body nests deeper than the limit `proposal_depth` of {}", limits.proposal_depth),
-        )),
+        ));
+    }
+    within_most_containers(containers)?;
+    let mut json = serde_json::Deserializer::from_slice(body);
+    match Strict.deserialize(&mut json).and_then(|value| json.end().map(|()| value)) {
+        Ok(Value::Object(fields)) => Ok(fields),
+        Ok(_) => Err(Refusal::invalid("the body must be a JSON object")),
         Err(error) => Err(Refusal::invalid(format!("the body is not acceptable JSON: {error}"))),
     }
+}
+
+/// For a message that another parser reads first.
+pub fn few_containers(json: &[u8]) -> Result<(), Refusal> {
+    within_most_containers(shape(json).0)
+}
+
+fn within_most_containers(containers: usize) -> Result<(), Refusal> {
+    if containers > MOST_CONTAINERS {
+        let cause = format!("the body has more than {MOST_CONTAINERS} objects and lists");
+        return Err(Refusal::new(Code::TooLarge, cause).then("Send arguments that are flat."));
+    }
+    Ok(())
+}
+
+/// How many objects and lists `json` opens, and how deeply they nest, without building any.
+fn shape(json: &[u8]) -> (usize, usize) {
+    let (mut containers, mut depth, mut deepest, mut quoted) = (0, 0usize, 0, false);
+    let mut bytes = json.iter();
+    while let Some(byte) = bytes.next() {
+        match (byte, quoted) {
+            (b'"', _) => quoted = !quoted,
+            (b'\\', true) => _ = bytes.next(),
+            (b'[' | b'{', false) => (containers, depth) = (containers + 1, depth + 1),
+            (b']' | b'}', false) => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        deepest = deepest.max(depth);
+    }
+    (containers, deepest)
 }
 
 impl Refusal {
@@ -96,15 +131,9 @@ impl Refusal {
     }
 }
 
-/// Holds how many more levels may open.
+/// Builds a value, and refuses a repeated key.
 #[derive(Clone, Copy)]
-struct Strict(usize);
-
-impl Strict {
-    fn deeper<E: de::Error>(self) -> Result<Self, E> {
-        self.0.checked_sub(1).map(Self).ok_or_else(|| E::custom(TOO_DEEP))
-    }
-}
+struct Strict;
 
 impl<'de> DeserializeSeed<'de> for Strict {
     type Value = Value;
@@ -136,18 +165,28 @@ impl<'de> de::Visitor<'de> for Strict {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<Value, A::Error> {
-        let inner = self.deeper()?;
-        std::iter::from_fn(|| seq.next_element_seed(inner).transpose()).collect()
+        std::iter::from_fn(|| seq.next_element_seed(self).transpose()).collect()
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Value, A::Error> {
-        let (inner, mut fields) = (self.deeper()?, Map::new());
+        let mut fields = Map::new();
         while let Some(key) = map.next_key::<String>()? {
             if fields.contains_key(&key) {
                 return Err(de::Error::custom(format!("the key `{}` is repeated", inert(&key, 64))));
             }
-            fields.insert(key, map.next_value_seed(inner)?);
+            fields.insert(key, map.next_value_seed(self)?);
         }
         Ok(fields.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn brackets_count_only_outside_strings() {
+        assert_eq!(shape(br#"{"a": [[], {"[": "\"{{\\"}], "b": {}}"#), (5, 3));
+        assert_eq!(shape(br#"]]["\"#), (1, 1));
     }
 }

@@ -118,7 +118,9 @@ impl Gate {
         if open.binding != binding {
             return Ok(vec![REBOUND.into()]);
         }
+        let turn = call.caller.turn_to_read(open).await;
         let was: Plan = self.ledger.plan(&open.id).await?;
+        drop(turn);
         let again = call.as_of(was.proposed_at);
         let _witness = self.witness(&again);
         let now = self.plan(&again, open.id.clone()).await?;

@@ -87,7 +87,13 @@ impl Gate {
     }
 
     /// An action's state, for the session that proposed it.
-    pub(super) async fn state(&self, action: &Action, previous: Option<&Earlier>) -> Result<Reply, Refusal> {
+    pub(super) async fn state(
+        &self,
+        caller: &Caller,
+        action: &Action,
+        previous: Option<&Earlier>,
+    ) -> Result<Reply, Refusal> {
+        let _turn = caller.turn_to_read(action).await;
         let status = action.status();
         let mut body = json!({ "status": status, "id": action.id });
         set(&mut body, "previous", previous);

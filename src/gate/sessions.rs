@@ -12,7 +12,6 @@ use super::refusal::{Code, Refusal};
 use super::reply::{Outcome, Reply};
 use super::setup::{Agent, Offer};
 use crate::base::Id;
-use crate::base::text::inert;
 use crate::ledger::{Session, SessionStatus};
 
 const SESSION_LIFE: Duration = Duration::from_secs(12 * 60 * 60);
@@ -65,11 +64,6 @@ impl Gate {
     /// The same caller under the present vault and policies, for a face that holds one for long.
     pub fn caller_now(&self, caller: &Caller) -> Result<Caller, Reply> {
         self.caller_by_hash(&caller.session.token_hash).ok_or_else(|| self.refuse(None, None, &no_session()))
-    }
-
-    /// Whether this is an agent's token, for a face that should not read a stranger's body.
-    pub fn knows_agent(&self, agent_token: &str) -> bool {
-        self.agent(agent_token).is_some()
     }
 
     pub async fn open_session(&self, agent_token: &str, label: Result<Option<String>, Refusal>) -> Reply {
@@ -136,7 +130,7 @@ impl Gate {
         Some(Caller { agent: self.setup.load().agents.get(&session.agent_identity)?.clone(), session })
     }
 
-    fn agent(&self, token: &str) -> Option<Arc<Agent>> {
+    pub(super) fn agent(&self, token: &str) -> Option<Arc<Agent>> {
         self.setup
             .load()
             .agents
@@ -158,7 +152,7 @@ impl Gate {
             token_hash,
             agent: agent.name.clone(),
             agent_identity: agent.identity,
-            label: label.map(|label| inert(&self.shared.scrubber.text(&label), 300)),
+            label: label.map(|label| self.agents_words(&label, 300)),
             standing,
             status: if agent.sessions == SessionMode::Auto {
                 SessionStatus::Active

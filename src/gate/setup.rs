@@ -9,13 +9,11 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::Gate;
+use super::visit::Load;
 use crate::audit::{Copied, Record, Subject};
 use crate::ledger::LedgerError;
 use crate::policy::{self, Catalog, Grant, Scheme, Service, allows};
-use crate::upstream::{Provider, SetupError, Slots};
-
-/// A secret that no policy uses is masked too, unless it is so short that it would mask words.
-const SHORTEST_UNUSED_SECRET: usize = 8;
+use crate::upstream::{Provider, Scrubber, SetupError, Slots};
 
 pub(super) struct Setup {
     pub contents: Arc<Contents>,
@@ -35,6 +33,7 @@ pub(super) struct Agent {
     pub offers: BTreeMap<String, Arc<Offer>>,
     /// By service.
     pub shares: BTreeMap<String, Slots>,
+    pub load: Arc<Load>,
 }
 
 /// A person whom the vault names as an approver. Only the gate makes one.
@@ -88,9 +87,12 @@ impl Offer {
 impl Gate {
     /// Puts new vault contents and policies into effect, and ends the sessions of agents that are gone.
     pub async fn reconfigure(&self, contents: Contents, catalog: Catalog) -> Result<(), LedgerError> {
+        // A secret that no policy uses is masked too, unless it would mask words.
         for (name, secret) in &contents.secrets {
             let value = Some(secret.value.expose_secret());
-            self.shared.scrubber.learn(name, value.filter(|value| value.len() >= SHORTEST_UNUSED_SECRET));
+            self.shared
+                .scrubber
+                .learn(name, value.filter(|value| value.len() >= Scrubber::SHORTEST_DISTINCT));
         }
         self.copy_edits(&contents);
         let offers = self.offers_for(&contents, &catalog);
@@ -108,6 +110,13 @@ impl Gate {
                     allow: agent.allow.clone(),
                     offers,
                     shares: catalog.services.iter().map(share).collect(),
+                    load: self
+                        .setup
+                        .load()
+                        .agents
+                        .get(&identity)
+                        .map(|was| was.load.clone())
+                        .unwrap_or_default(),
                 }),
             )
         };

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use axum::extract::{FromRequest, Path, Query, Request, State};
 use axum::routing::{delete, get, post};
 use axum::{Json, Router};
+use bytes::Bytes;
 use http::{StatusCode, Uri};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -12,9 +13,9 @@ use serde_json::{Value, json};
 
 use super::Operator;
 use super::problem::Problem;
-use crate::agent::http::read_body;
+use crate::agent::body::read_body;
 use crate::base::Id;
-use crate::gate::{Approver, Verdict, parse_json};
+use crate::gate::{Approver, Refusal, Verdict, parse_json};
 use crate::ledger::{Decision, Status};
 
 const ACTIONS_LISTED: usize = 100;
@@ -146,6 +147,16 @@ async fn no_route(_: Approver) -> Problem {
     )
 }
 
+/// Small, since some are read before anyone has shown a token.
+pub(super) async fn small_body(body: axum::body::Body) -> Result<Bytes, Problem> {
+    const MOST_KIB: usize = 64;
+    let fits = |bytes| match bytes <= MOST_KIB << 10 {
+        true => Ok(()),
+        false => Err(Refusal::invalid(format!("the body is over {MOST_KIB} KiB; send a shorter one"))),
+    };
+    read_body(body, fits).await.map_err(|refusal| Problem::invalid(&refusal.cause))
+}
+
 /// A JSON body, read as strictly as an agent's.
 pub(super) struct Body<T>(pub T);
 
@@ -153,10 +164,7 @@ impl<T: DeserializeOwned> FromRequest<Arc<Operator>> for Body<T> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, operator: &Arc<Operator>) -> Result<Self, Problem> {
-        let (head, body) = request.into_parts();
-        let fields = read_body(&head.headers, body, operator.gate.limits())
-            .await
-            .and_then(|body| parse_json(&body, operator.gate.limits()));
+        let fields = parse_json(&small_body(request.into_body()).await?, operator.gate.limits());
         let fields = fields.map_err(|refusal| Problem::invalid(&refusal.cause))?;
         serde_json::from_value(fields.into()).map(Self).map_err(|error| Problem::invalid(&error.to_string()))
     }

@@ -11,14 +11,14 @@ use axum::response::{IntoResponse, Response};
 use http::header::{AUTHORIZATION, RETRY_AFTER};
 use http::request::Parts;
 use http::{HeaderValue, StatusCode};
-use ifmatch_vault::{Digest, random_bytes};
+use ifmatch_vault::{Digest, TokenKind, random_bytes};
 use tokio::time::Instant;
 
 use super::Operator;
-use super::api::Shared;
+use super::api::{Shared, small_body};
 use super::problem::Problem;
 use super::signing::{Message, PROOF, Signature};
-use crate::agent::http::{bearer, read_body};
+use crate::agent::http::bearer;
 use crate::base::{Clock, Deadline, lock};
 use crate::gate::Approver;
 
@@ -31,6 +31,9 @@ const FAILURE_DELAY: Duration = Duration::from_secs(1);
 
 pub const NOT_A_TOKEN: &str =
     "this is not an approver's token; use the one that `ifmatch approver add` printed";
+/// It must not invite anyone to hand an agent an approver's token.
+const WRONG_LISTENER: &str = "this is the approvers' listener, and the token is not an approver's but an agent's; \
+    agents use the address of `ifmatch serve --listen`";
 
 impl FromRequestParts<Arc<Operator>> for Approver {
     type Rejection = Problem;
@@ -41,7 +44,10 @@ impl FromRequestParts<Arc<Operator>> for Approver {
         signed
             .or_else(|| gate.approver_by_identity(&operator.sign_ins.identity(token, gate.clock())?))
             .or_else(|| gate.approver(token))
-            .ok_or_else(|| Problem::unauthenticated(NOT_A_TOKEN))
+            .ok_or_else(|| match TokenKind::of(token) {
+                Some(TokenKind::Agent | TokenKind::Session) => Problem::unauthenticated(WRONG_LISTENER),
+                _ => Problem::unauthenticated(NOT_A_TOKEN),
+            })
     }
 }
 
@@ -55,9 +61,7 @@ pub(super) async fn signed(
     let header = request.headers().get(AUTHORIZATION).and_then(|header| header.to_str().ok());
     let Some(signature) = header.and_then(Signature::parse) else { return Ok(next.run(request).await) };
     let (gate, (mut head, body)) = (&operator.gate, request.into_parts());
-    let body = read_body(&head.headers, body, gate.limits())
-        .await
-        .map_err(|refusal| Problem::invalid(&refusal.cause))?;
+    let body = small_body(body).await?;
     let path_and_query = head.uri.path_and_query().map_or("", |target| target.as_str());
     let message = Message { method: &head.method, path_and_query, body: &body };
     let signer = gate.contents().approvers.values().find_map(|approver| {

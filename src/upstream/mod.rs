@@ -6,6 +6,7 @@
 //! answer is scrubbed of credentials as it arrives.
 
 mod auth;
+mod body;
 mod escapes;
 mod network;
 mod paging;
@@ -18,6 +19,7 @@ mod wire;
 mod xml;
 
 pub use auth::{SetupError, allowed_secret};
+pub use body::whole_body;
 pub use network::{Network, client_config};
 pub use paging::{ListError, Page, Pages};
 pub use provider::{Answer, Delivery, Provider, ReadError, Shared, provider_message};

@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::Uri;
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use http_body_util::{Full, LengthLimitError};
 use hyper::body::Incoming;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder, MaybeHttpsStream};
 use hyper_util::client::legacy::Client;
@@ -26,6 +26,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tower_service::Service;
 
 use super::SetupError;
+use super::body::whole_body;
 use super::tickets::Tickets;
 use super::transport::{Connection, Dialer, Exchange, Failure, Identity, Transport};
 use crate::policy::{Origin, Url};
@@ -153,8 +154,8 @@ async fn receive(
 ) -> Result<http::Response<Bytes>, Failure> {
     let whole = async {
         let (head, body) = answer.await?.into_parts();
-        match Limited::new(body, max_bytes).collect().await {
-            Ok(body) => Ok(http::Response::from_parts(head, body.to_bytes())),
+        match whole_body(body, max_bytes).await {
+            Ok(body) => Ok(http::Response::from_parts(head, body)),
             Err(error) if error.is::<LengthLimitError>() => Err(Failure::TooLarge(max_bytes)),
             Err(error) => Err(lost(&*error)),
         }

@@ -12,6 +12,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::auth::{Credential, SetupError, allowed_secret};
+use super::network::Network;
 use super::scrub::Scrubber;
 use super::slots::Slots;
 use super::transport::{Connection, Dialer, Exchange, Failure, Transport};
@@ -91,6 +92,19 @@ impl Provider {
             slots,
             shared,
         })
+    }
+
+    /// Whether a server could use this secret for this service. It sends nothing.
+    pub fn check(service: Arc<Service>, secret: Option<&Secret>) -> Result<(), SetupError> {
+        let shared = Shared {
+            dialer: Arc::new(Network::from_env()),
+            scrubber: Scrubber::default(),
+            clock: Clock::system(),
+            limits: Limits::default(),
+            vault: None,
+            latency: Histogram::new([]),
+        };
+        Self::new(service, secret, Arc::new(shared)).map(drop)
     }
 
     pub fn binding_of(service: &Service, secret: &Secret) -> Digest {

@@ -47,6 +47,9 @@ struct Known {
 }
 
 impl Scrubber {
+    /// A shorter secret turns up by chance in ordinary words and ids.
+    pub const SHORTEST_DISTINCT: usize = 8;
+
     pub fn of<'a>(secrets: impl IntoIterator<Item = &'a str>) -> Self {
         let scrubber = Self::default();
         scrubber.learn("", secrets);
@@ -110,7 +113,8 @@ impl Scrubber {
         while !rest.is_empty() {
             let token;
             (token, rest) = rest.split_at(token_length(rest));
-            if self.finds(token) {
+            // A secret as short as `{` must not break the JSON around it.
+            if matches!(token, [b'"' | b'-' | b'0'..=b'9', ..]) && self.finds(token) {
                 let text = serde_json::from_slice::<String>(token).unwrap_or_else(|_| MASK.to_owned());
                 masked.extend(to_json(&self.text(&text)));
             } else {
@@ -280,6 +284,12 @@ mod tests {
         let scrubber = Scrubber::of(["steady"]);
         (0..40).for_each(|n| scrubber.learn("rotating", [format!("value-{n:02}").as_str()]));
         assert_eq!(scrubber.text("steady value-39 value-24 value-23"), "[masked] [masked] [masked] value-23");
+    }
+
+    #[test]
+    fn a_secret_that_is_part_of_json_itself_leaves_the_json_whole() {
+        let json = Bytes::from_static(br#"{"k":[true,null],"x":"{e"}"#);
+        assert_eq!(Scrubber::of(["{", "e"]).json(json), r#"{"k":[true,null],"x":"[masked][masked]"}"#);
     }
 
     #[test]

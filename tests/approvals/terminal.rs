@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use crate::pty::Terminal;
+use crate::support::proxy::BINARY;
 use crate::support::yard::{World, server};
 use crate::{DELETE, HOSTILE};
 
@@ -156,4 +157,43 @@ fn serve_offers_to_add_the_first_approver() {
     world.confirm(&card).is("succeeded");
     assert_eq!(world.approvers_in("approved"), ["robin"]);
     assert!(world.waiting().is_empty(), "the token that was shown works");
+}
+
+#[test]
+fn the_end_of_input_ends_a_review_and_decides_nothing() {
+    let world = World::start();
+    world.propose("s1");
+    let mut terminal = on_terminal(&world, &["review"]);
+    terminal.expect(QUESTION);
+    terminal.press("\u{4}");
+    assert_eq!((terminal.exit_code(), world.waiting().len()), (Some(1), 1));
+}
+
+#[test]
+fn a_pasted_secret_of_several_lines_is_refused_and_none_is_left_for_the_shell() {
+    let world = World::stopped(|policy| policy);
+    let set_then_read =
+        r#""$0" secret set pasted --origin http://127.0.0.1:1; echo "exit $?"; read -r left; echo "<$left>""#;
+    for (paste, outcome) in
+        [("first-line\nsecond\nthird", "several lines.*exit 1"), ("a-whole-key\n\n", "exit 0")]
+    {
+        assert!(!world.ok(&["secret", "list"]).contains("pasted"));
+        let mut shell = world.command_of("setsid");
+        shell.args(["--ctty", "--wait", "sh", "-c", set_then_read, BINARY]);
+        let mut terminal = Terminal::run(shell);
+        terminal.expect("Secret for pasted");
+        terminal.press(paste);
+        terminal.answer(&format!("(?s){outcome}"), "end");
+        terminal.expect("<end>");
+    }
+}
+
+#[test]
+fn an_empty_variable_names_no_passphrase_file() {
+    let world = World::stopped(|policy| policy);
+    let mut list = world.command_of("setsid");
+    list.args(["--ctty", "--wait", BINARY, "agent", "list"]).env("IFMATCH_PASSPHRASE_FILE", "");
+    let mut terminal = Terminal::run(list);
+    terminal.answer("Passphrase: ", "");
+    terminal.expect("nothing was typed");
 }

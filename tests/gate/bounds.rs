@@ -78,6 +78,11 @@ fn a_proposal_is_bounded_in_size_depth_and_targets() {
     let answer = last_words(begin_call(&world, &format!("Content-Length: {}\r\n\r\n{deep}", deep.len())));
     assert!(answer.contains("`proposal_depth` of 32"), "{answer}");
 
+    let crowded = json!({ "topic": vec![json!({ "": 0 }); 100_000] });
+    world.call("yard.get_report", crowded.clone()).refused("too_large").says("1000 objects and lists");
+    world.agent_api("POST", "/mcp", &world.session, &crowded).refused("too_large");
+    world.operator("POST", "/console/sign-in", &crowded).says("over 64 KiB");
+
     let ids = Vec::from_iter((0..10_001).map(|n| n.to_string()));
     let many = world.call("yard.delete_servers", json!({ "team": "green", "ids": ids }));
     many.refused("too_many_targets").says("`targets` of 10000");
@@ -231,12 +236,61 @@ fn slow_and_idle_clients_hold_up_nobody_and_are_dropped() {
     let bodiless = begin_call(&world, "Content-Length: 2\r\n\r\n{");
     let silent = TcpStream::connect(world.url.trim_start_matches("http://")).unwrap();
     silent.set_read_timeout(Some(Duration::from_secs(90))).unwrap();
+    let mut deaf = TcpStream::connect(world.url.trim_start_matches("http://")).unwrap();
+    deaf.set_write_timeout(Some(Duration::from_secs(90))).unwrap();
+    let asking = std::thread::spawn(move || {
+        std::iter::repeat_with(|| deaf.write_all(b"GET /openapi.json HTTP/1.1\r\nHost: gate\r\n\r\n"))
+            .find_map(Result::err)
+    });
     world.call("yard.get_report", json!({})).is("succeeded");
     assert_eq!(world.operator("GET", "/v1/approvals", &Value::Null).http, 200);
 
     assert!(last_words(bodiless).contains("did not arrive within 10 s"));
     for stream in halves.into_iter().chain([silent]) {
         assert!(!last_words(stream).contains("succeeded"));
+    }
+    let cut_off = asking.join().unwrap().unwrap();
+    assert_ne!(cut_off.kind(), std::io::ErrorKind::WouldBlock, "a client that never reads was kept");
+}
+
+#[test]
+fn an_agent_with_too_much_under_way_is_refused_and_no_other_is() {
+    let mut world = World::stopped(|policy| policy);
+    let other = world.ok(&["agent", "add", "other", "--allow", "*", "--sessions", "auto"]);
+    world.proxy.start(&["--limit", "agent_calls=4"]);
+    let card = world.call("yard.delete_server", server("s1"));
+    let report = |length| world.call("yard.get_report", json!({ "topic": "x".repeat(length) }));
+    std::thread::scope(|scope| {
+        // Each asks again if the probe below happened to take its place.
+        let wait = || while world.state(card.str("id"), 45).http == 429 {};
+        (0..2).for_each(|_| drop(scope.spawn(wait)));
+        eventually("a large call no longer fits", || (report(10_000).http == 429).then_some(()));
+        (0..2).for_each(|_| drop(scope.spawn(wait)));
+        let refused = eventually("no call fits", || Some(report(1)).filter(|answer| answer.http == 429));
+        refused.refused("rate_limited").says("`agent_calls` of 4");
+        let session = world.open_session(&other);
+        world
+            .agent_api("POST", "/v1/operations/yard.get_report", session.str("token"), &json!({}))
+            .is("succeeded");
+        world.decide(card.str("id"), "deny");
+    });
+    report(20_000).is("succeeded");
+}
+
+#[test]
+fn silent_connections_give_way_when_a_listener_is_full() {
+    let mut world = World::stopped(|policy| policy);
+    let mut serve = world.command_of("sh");
+    serve.args(["-c", r#"ulimit -n 128 && exec "$@""#, "sh", BINARY, "serve"]);
+    world.start_with(serve);
+    for url in [&world.url, &world.operator_url] {
+        let connect = |_| TcpStream::connect(url.trim_start_matches("http://")).unwrap();
+        let silent = Vec::from_iter((0..100).map(connect));
+        assert_eq!(world.client.request("GET", &format!("{url}/openapi.json"), &[], "").unwrap().http, 200);
+        let is_open = |stream: &&TcpStream| stream.set_nonblocking(true).and(stream.peek(&mut [0])).is_err();
+        assert!(silent.iter().filter(is_open).count() <= 32);
+        // Had the request waited for them to time out, this one would be closed too.
+        assert!(is_open(&&silent[99]));
     }
 }
 

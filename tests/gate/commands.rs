@@ -1,5 +1,8 @@
 //! The commands, as a person types them.
 
+use std::process::Stdio;
+
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::support::eventually;
@@ -122,4 +125,40 @@ fn call_with_an_agents_token_stays_for_the_decision_and_never_confirms_unasked()
         1,
         "each call ended its session"
     );
+}
+
+#[test]
+fn call_ends_its_own_session_however_it_is_stopped() {
+    let world = World::start();
+    let call = |words: &[&str]| {
+        let mut command = world.command(&[&["call"], words].concat());
+        command.env("IFMATCH_TOKEN", &world.agent);
+        command
+    };
+    for signal in [Signal::INT, Signal::TERM, Signal::HUP] {
+        let mut calling =
+            call(&["yard.delete_server", "team=green", "id=s1"]).stderr(Stdio::null()).spawn().unwrap();
+        eventually("the card", || world.waiting().pop());
+        kill_process(Pid::from_child(&calling), signal).unwrap();
+        assert_eq!((calling.wait().unwrap().code(), world.waiting().len()), (Some(1), 0));
+    }
+    Ran::of(&mut call(&["yard.delete_server", "team=green", "id=s1", "--wait", "0", "--json"]), "")
+        .exits(3)
+        .says("this card ended with its session");
+    Ran::of(&mut call(&["yard.delete_servers", "team=green", "selection=sel_1"]), "")
+        .exits(2)
+        .says("ifmatch run");
+    let mut astray = call(&["yard.get_report"]);
+    let astray =
+        Ran::of(astray.env("IFMATCH_URL", &world.operator_url), "").exits(1).says("approvers' listener");
+    assert!(!astray.stderr.contains("approver add"));
+}
+
+#[test]
+fn slips_in_storing_a_secret_or_a_token_are_named() {
+    let proxy = Proxy::new();
+    proxy.run(&["secret", "set", "a", "--origin", "http://127.0.0.1:1"], "x\n").exits(0).says("so short");
+    let mut add = proxy.command(&["agent", "add", "lost", "--allow", "*"]);
+    let lost = add.stdout(std::fs::File::create("/dev/full").unwrap()).output().unwrap();
+    assert!(String::from_utf8_lossy(&lost.stderr).contains("remove it and add it again"), "{lost:?}");
 }

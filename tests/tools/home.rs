@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::json;
 use crate::support::mock::{Mock, Reply};
-use crate::support::proxy::Proxy;
+use crate::support::proxy::{Proxy, Ran};
 use crate::support::yard::{World, policy};
 
 #[test]
@@ -39,6 +39,10 @@ fn doctor_passes_a_sound_home_and_names_each_fault() {
     let world = World::start();
     fs::set_permissions(world.home().join("vault"), Permissions::from_mode(0o600)).unwrap();
     world.run(&["doctor"], "").exits(0).says("ready at").says("with no edit since");
+    Ran::of(world.command(&["doctor"]).env("IFMATCH_OPERATOR_URL", &world.url), "")
+        .exits(1)
+        .says("is not the approvers' listener");
+    world.set_secret("yard", &world.mock.origin, "two lines\nof a key");
 
     let (moved, silent) = (Mock::start(|_| Reply::empty(404)), Mock::start(|_| Reply::HANG_UP));
     let renamed =
@@ -49,6 +53,7 @@ fn doctor_passes_a_sound_home_and_names_each_fault() {
     fs::set_permissions(world.home(), Permissions::from_mode(0o755)).unwrap();
     (world.run(&["doctor"], "").exits(1))
         .says("open to other users (mode 755)")
+        .says("must be one line of text")
         .says("unapplied edits to yard.yaml")
         .says("the vault has no secret `unset`")
         .says(&format!("may not go to the origin {}", moved.origin))

@@ -14,14 +14,24 @@ pub enum TokenKind {
 #[derive(Debug)]
 pub struct Token(SecretText);
 
+impl TokenKind {
+    /// What a token says that it is, which proves nothing.
+    pub fn of(token: &str) -> Option<Self> {
+        [Self::Agent, Self::Approver, Self::Session].into_iter().find(|kind| token.starts_with(kind.prefix()))
+    }
+
+    fn prefix(self) -> &'static str {
+        match self {
+            Self::Agent => "ifm_agent_",
+            Self::Approver => "ifm_approver_",
+            Self::Session => "ifm_session_",
+        }
+    }
+}
+
 impl Token {
     pub fn generate(kind: TokenKind) -> Self {
-        let prefix = match kind {
-            TokenKind::Agent => "ifm_agent_",
-            TokenKind::Approver => "ifm_approver_",
-            TokenKind::Session => "ifm_session_",
-        };
-        Self(format!("{prefix}{}", hex::encode(random_bytes::<32>())).into())
+        Self(format!("{}{}", kind.prefix(), hex::encode(random_bytes::<32>())).into())
     }
 
     /// What is stored. A token has 256 random bits, so a fast hash is enough.

@@ -17,8 +17,9 @@ use serde_json::Value;
 use super::handler::Handler;
 use super::tools::Message;
 use super::{Backend, Question};
-use crate::agent::http::{bearer, read_body};
-use crate::gate::{Caller, Code, Gate, Proposal, Refusal, Reply};
+use crate::agent::body::read_body;
+use crate::agent::http::bearer;
+use crate::gate::{Caller, Code, Gate, Proposal, Refusal, Reply, Visit, few_containers};
 
 const FOREIGN: &str = "/mcp takes no request with an Origin header, or for a Host that is not its own";
 const NAME_IT: &str = "Call it on loopback, or by a name that `ifmatch serve --mcp-host` gives.";
@@ -43,7 +44,9 @@ async fn serve(
         );
     }
     let caller = gate.standing_caller(bearer(&head.headers)).await?;
-    let body = read_body(&head.headers, body, gate.limits()).await;
+    let mut visit = gate.visit(&caller);
+    let body = read_body(body, |bytes| visit.carry(bytes)).await;
+    let body = body.and_then(|body| few_containers(&body).map(|()| body));
     let body = body.map_err(|refusal| gate.refuse(Some(&caller), None, &refusal))?;
     head.extensions.insert(Message(body.clone()));
 
@@ -52,7 +55,7 @@ async fn serve(
         .with_json_response(true)
         .with_max_request_body_bytes(gate.limits().proposal_bytes)
         .disable_allowed_hosts();
-    let handler = Handler::new(InProcess { gate, caller });
+    let handler = Handler::new(InProcess { gate, caller, _visit: visit });
     let service = StreamableHttpService::new(
         move || Ok(handler.clone()),
         NeverSessionManager::default().into(),
@@ -71,6 +74,8 @@ fn is_direct(headers: &HeaderMap, hosts: &[String]) -> bool {
 struct InProcess {
     gate: Arc<Gate>,
     caller: Caller,
+    /// Held here, since a stream outlives the function that began it.
+    _visit: Visit,
 }
 
 impl Backend for InProcess {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::arguments;
-use super::session::Session;
+use super::session::{self, Session};
 use crate::base::text::{inert, inert_json};
 use crate::cli::client::{Answer, segment};
 use crate::cli::output::{Format, GREEN, RED, YELLOW, say_json};
@@ -16,6 +16,8 @@ use crate::gate::LONGEST_WAIT;
 use crate::operator::view::CardView;
 
 const PROGRESS_POLL: Duration = Duration::from_millis(200);
+const CARD_ENDED: &str = "Nothing was done, and this card ended with its session. Call again and stay for the \
+    decision (with no `--wait`, and on a terminal if the decision is yours), or work under `ifmatch run`.";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,18 +51,21 @@ impl Args {
     pub async fn run(self) -> Result {
         let path = format!("/v1/operations/{}", segment(&self.operation)?);
         let session = Session::from_env(&format!("ifmatch call {}", self.operation)).await?;
+        let stop = session::told_to_stop()?;
         let outcome = tokio::select! {
             answer = self.call(&session, path) => answer,
-            _ = tokio::signal::ctrl_c() => Err(Failure::new("interrupted; a change that was already sent goes on, and the audit log has its outcome")),
+            () = stop => Err(Failure::new("interrupted; a change that was already sent goes on, and the audit log has its outcome")),
         };
         session.close().await;
         report(&outcome?, self.format, session.own)
     }
 
     async fn call(&self, session: &Session, path: String) -> Result<Answer> {
-        if session.own && self.confirm.is_some() {
+        if session.own
+            && (self.confirm.is_some() || self.args.iter().any(|arg| arg.starts_with("selection=sel_")))
+        {
             return Err(Failure::usage(
-                "a code works only in the session that got it; set IFMATCH_SESSION, or work under `ifmatch run`",
+                "a code or a selection works only in the session that got it; set IFMATCH_SESSION, or work under `ifmatch run`",
             ));
         }
         let offered = session.get("/v1/operations").await?;
@@ -209,10 +214,13 @@ fn report(answer: &Answer, format: Format, own_session: bool) -> Result {
         }
         _ => (Exit::Failed, RED),
     };
+    let open = status(answer) == "confirmation_required";
     if format.json {
+        if open && own_session {
+            tell!("{CARD_ENDED}");
+        }
         return say_json(&answer.json).map(|_| exit);
     }
-    let open = status(answer) == "confirmation_required";
     if open && !own_session {
         show_card(answer);
     }
@@ -246,9 +254,7 @@ fn report(answer: &Answer, format: Format, own_session: bool) -> Result {
         say!("{}", format!("{status:<11} {id}  {message}").trim_end());
     }
     match (open, own_session) {
-        (true, true) => tell!(
-            "Nothing was done, and this card ended with its session. Call again on a terminal, or under `ifmatch run`."
-        ),
+        (true, true) => tell!("{CARD_ENDED}"),
         (true, false) => say!(
             "Nothing was done. Once it is approved or agreed, repeat this call with --confirm {}",
             answer.text("/confirm")

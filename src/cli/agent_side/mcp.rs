@@ -5,7 +5,6 @@ use std::sync::Arc;
 use http::Method;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::OnceCell;
 
 use super::session::{self, Session};
@@ -32,13 +31,10 @@ pub async fn run() -> Result {
         session::agent_token()?;
     }
     let remote = Remote { client, session: Arc::new(OnceCell::new_with(handed)) };
-    let [mut terminate, mut interrupt, mut hang_up] =
-        [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?];
+    let stop = session::told_to_stop()?;
     let served = tokio::select! {
         served = serve_stdio(remote.clone()) => served,
-        _ = terminate.recv() => Ok(()),
-        _ = interrupt.recv() => Ok(()),
-        _ = hang_up.recv() => Ok(()),
+        () = stop => Ok(()),
     };
     if let Some(session) = remote.session.get() {
         session.close().await;

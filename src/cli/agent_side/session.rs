@@ -5,6 +5,7 @@ use std::time::Duration;
 use http::Method;
 use ifmatch_vault::SecretText;
 use serde_json::{Value, json};
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::cli::client::{Answer, Client};
 use crate::cli::{Failure, Result, prompt};
@@ -80,6 +81,19 @@ impl Session {
             }
         }
     }
+}
+
+/// Resolves at any signal that asks a command to stop, so that it can end its session first.
+pub fn told_to_stop() -> Result<impl Future<Output = ()>> {
+    let [mut terminate, mut interrupt, mut hang_up] =
+        [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?];
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+            _ = hang_up.recv() => {}
+        }
+    })
 }
 
 pub fn client() -> Result<Client> {

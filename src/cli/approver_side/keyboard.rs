@@ -4,10 +4,11 @@ use std::io::{Write, stdin};
 use std::time::Duration;
 
 use ifmatch_vault::SecretText;
-use rustix::termios::{self, LocalModes, OptionalActions, QueueSelector, Termios};
+use rustix::termios::{self, LocalModes, QueueSelector};
 use tokio::time::sleep;
 
-use crate::cli::{Result, prompt};
+use crate::cli::prompt::{self, Modes};
+use crate::cli::{Failure, Result};
 
 const POLL: Duration = Duration::from_millis(40);
 
@@ -29,10 +30,7 @@ impl Keyboard {
 
     pub async fn ask_hidden(&self, question: &str) -> Result<SecretText> {
         foreground().await;
-        let shown = Restore(termios::tcgetattr(stdin())?);
-        let mut hidden = shown.0.clone();
-        hidden.local_modes = (hidden.local_modes - LocalModes::ECHO) | LocalModes::ECHONL;
-        termios::tcsetattr(stdin(), OptionalActions::Now, &hidden)?;
+        let _shown = Modes::change(|modes| (modes - LocalModes::ECHO) | LocalModes::ECHONL)?;
         self.ask(question).await.map(SecretText::from)
     }
 
@@ -40,10 +38,12 @@ impl Keyboard {
     pub async fn line(&self) -> Result<String> {
         loop {
             foreground().await;
-            if rustix::io::ioctl_fionread(stdin())? > 0 {
+            if prompt::is_typed(Duration::ZERO) {
                 let mut line = [0; 4096];
-                let length = rustix::io::read(stdin(), &mut line)?;
-                return Ok(String::from_utf8_lossy(&line[..length]).trim().to_owned());
+                return match rustix::io::read(stdin(), &mut line)? {
+                    0 => Err(Failure::new("the input ended; what was waiting still is")),
+                    length => Ok(String::from_utf8_lossy(&line[..length]).trim().to_owned()),
+                };
             }
             sleep(POLL).await;
         }
@@ -54,13 +54,5 @@ impl Keyboard {
 async fn foreground() {
     while termios::tcgetpgrp(stdin()).is_ok_and(|group| group != rustix::process::getpgrp()) {
         sleep(POLL * 10).await;
-    }
-}
-
-struct Restore(Termios);
-
-impl Drop for Restore {
-    fn drop(&mut self) {
-        let _ = termios::tcsetattr(stdin(), OptionalActions::Now, &self.0);
     }
 }

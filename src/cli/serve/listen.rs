@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use futures_util::FutureExt;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
@@ -18,20 +19,21 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, UnixListener};
-use tokio::sync::Semaphore;
 use tokio::time::timeout;
+use tokio_io_timeout::TimeoutWriter;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 use tower_service::Service;
 
+use super::room::{Guest, Room};
 use crate::cli::{Failure, Result};
 use crate::operator::Peer;
 
 /// For each listener, so that a flood of agents leaves room for approvers.
 const CONNECTIONS: usize = 8_192;
-/// For a TLS handshake or a request's head. It also closes an idle connection.
-const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
+/// For a TLS handshake, for the next request's head, and for a client to take any more of its answer.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 const LONGEST_HEAD: usize = 64 << 10;
 /// For answers still on their way out when the server stops.
 const FAREWELL: Duration = Duration::from_secs(5);
@@ -48,6 +50,17 @@ pub struct Listener {
     /// As a client would write it, with the real port.
     pub url: String,
 }
+
+struct Conversation {
+    guest: Arc<Guest>,
+    router: Router,
+    peer: Option<Peer>,
+    watcher: Watcher,
+}
+
+trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for T {}
 
 impl Address {
     pub fn loopback(port: u16) -> Self {
@@ -115,28 +128,21 @@ impl Listener {
     pub async fn serve(self, router: Router, tell_peer: bool, stop: CancellationToken) {
         // The vault, the stores and the providers need descriptors too.
         let share = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |files| files as usize / 4);
-        let (room, connections) = (Arc::new(Semaphore::new(CONNECTIONS.min(share))), GracefulShutdown::new());
+        let (mut room, connections) = (Room::new(CONNECTIONS.min(share)), GracefulShutdown::new());
         let accept = async {
-            while let Ok(place) = room.clone().acquire_owned().await {
+            loop {
                 let Ok((stream, peer)) = self.accept().await else {
                     // Usually no descriptor is free, and asking again at once would spin.
                     tokio::time::sleep(Duration::from_millis(50)).await;
                     continue;
                 };
-                let (router, tls, watcher, peer) =
-                    (router.clone(), self.tls.clone(), connections.watcher(), peer.filter(|_| tell_peer));
-                tokio::spawn(async move {
-                    match tls {
-                        None => converse(stream, router, peer, watcher).await,
-                        Some(tls) => {
-                            if let Ok(Ok(stream)) = Box::pin(timeout(HEAD_TIMEOUT, tls.accept(stream))).await
-                            {
-                                Box::pin(converse(stream, router, peer, watcher)).await;
-                            }
-                        }
-                    }
-                    drop(place);
-                });
+                let conversation = Conversation {
+                    guest: room.admit().await,
+                    router: router.clone(),
+                    peer: peer.filter(|_| tell_peer),
+                    watcher: connections.watcher(),
+                };
+                tokio::spawn(conversation.hold(stream, self.tls.clone()));
             }
         };
         stop.run_until_cancelled(accept).await;
@@ -144,9 +150,7 @@ impl Listener {
         let _ = timeout(FAREWELL, connections.shutdown()).await;
     }
 
-    async fn accept(
-        &self,
-    ) -> std::io::Result<(impl AsyncRead + AsyncWrite + Unpin + Send + 'static, Option<Peer>)> {
+    async fn accept(&self) -> std::io::Result<(impl Stream, Option<Peer>)> {
         match &self.socket {
             Either::Left(socket) => {
                 let (stream, remote) = socket.accept().await?;
@@ -158,22 +162,41 @@ impl Listener {
     }
 }
 
-async fn converse(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    router: Router,
-    peer: Option<Peer>,
-    watcher: Watcher,
-) {
-    let service = service_fn(move |mut request: http::Request<_>| {
-        if let Some(peer) = peer {
-            request.extensions_mut().insert(peer);
+impl Conversation {
+    async fn hold(self, stream: impl Stream, tls: Option<TlsAcceptor>) {
+        let (guest, mut stream) = (self.guest.clone(), TimeoutWriter::new(stream));
+        stream.set_timeout(Some(IDLE_TIMEOUT));
+        let stream = Box::pin(stream);
+        let talk = async {
+            let Some(tls) = tls else { return self.speak_http(stream).await };
+            if let Ok(Ok(stream)) = Box::pin(timeout(IDLE_TIMEOUT, tls.accept(stream))).await {
+                Box::pin(self.speak_http(stream)).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = talk => {}
+            () = guest.dismissed() => {}
         }
-        router.clone().call(request)
-    });
-    let mut http = hyper::server::conn::http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(LONGEST_HEAD).writev(false);
-    // A client that hangs up or speaks nonsense is its own problem.
-    let _ = watcher.watch(http.serve_connection(TokioIo::new(stream), service)).await;
+    }
+
+    async fn speak_http(self, stream: impl Stream) {
+        let Self { guest, router, peer, watcher } = self;
+        let service = service_fn(move |mut request: http::Request<_>| {
+            if let Some(peer) = peer {
+                request.extensions_mut().insert(peer);
+            }
+            let busy = guest.busy();
+            router.clone().call(request).inspect(|_| drop(busy))
+        });
+        let mut http = hyper::server::conn::http1::Builder::new();
+        http.timer(TokioTimer::new())
+            .header_read_timeout(IDLE_TIMEOUT)
+            .max_buf_size(LONGEST_HEAD)
+            .writev(false);
+        // A client that hangs up or speaks nonsense is its own problem.
+        let _ = watcher.watch(http.serve_connection(TokioIo::new(stream), service)).await;
+    }
 }
 
 pub fn tls_acceptor(certificate: &Path, key: &Path) -> Result<TlsAcceptor> {

@@ -4,6 +4,7 @@ mod config;
 mod declare;
 mod listen;
 mod reload;
+mod room;
 mod server;
 mod settings;
 

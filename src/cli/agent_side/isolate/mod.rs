@@ -85,7 +85,7 @@ impl Args {
             Some(socket.clone()),
             Some("/etc/resolv.conf".into()),
             client.socket().map(Path::to_owned),
-            std::env::var_os("IFMATCH_CA_FILE").map(PathBuf::from),
+            crate::cli::prompt::path_in("IFMATCH_CA_FILE"),
         ];
         let view = View {
             folder: real(Path::new("."))?,
