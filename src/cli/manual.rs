@@ -1,5 +1,6 @@
 //! Shell completions and manual pages, both made from the commands' own help.
 
+use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 
 use clap::{CommandFactory, Subcommand};
@@ -31,7 +32,9 @@ impl Command {
                 .and_then(|()| clap_mangen::generate_to(Cli::command(), &folder))
                 .map_err(Failure::at(&folder))?,
         }
-        say!("{}", String::from_utf8_lossy(&text).trim_end());
-        Ok(Exit::Done)
+        match std::io::stdout().write_all(&text) {
+            Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+            _ => Ok(Exit::Done),
+        }
     }
 }

@@ -17,7 +17,7 @@ use super::{Gate, reads, sessions, targets};
 use crate::base::text::inert;
 use crate::base::{Id, to_json};
 use crate::ledger::{Action, Halt, NewCard, Proposed, State};
-use crate::policy::{Change, Kind, Mode, Var};
+use crate::policy::{Change, Key, Kind, Mode, Var};
 
 /// How long a card goes on saying that the same call was already carried out.
 const LATELY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -107,7 +107,7 @@ impl Gate {
                 b"lock",
                 &place,
                 target.kind.as_bytes(),
-                change.resource.fold(crate::policy::Key::Id, &target.id).as_bytes(),
+                change.resource.fold(Key::Id, &target.id).as_bytes(),
             ])
         };
         targets.map(lock).collect()
@@ -189,7 +189,8 @@ impl Gate {
             set.frozen = match set.only {
                 Some(only) => vec![prepare(only).await?.frozen],
                 None => {
-                    let again = set.frozen.iter().map(|frozen| Wanted::again(resource, &frozen.target));
+                    let same = |was: &Named| Wanted::again(resource, was).and(Key::Name, &was.name);
+                    let again = set.frozen.iter().map(|frozen| same(&frozen.target));
                     let both = |target| async { prepare(check(target).await?).await };
                     CheckedSet::new(resolver, change, &place.scope, again.collect(), both).await?.frozen
                 }

@@ -1,4 +1,4 @@
-//! The bound on what one agent has under way, so that it can fill neither memory nor the listener.
+//! The bound on what one agent has under way, so that it leaves room for the others.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};

@@ -221,7 +221,7 @@ fn bad_input_is_refused_alike_over_both_transports() {
 
 #[test]
 fn the_endpoint_checks_token_host_and_origin() {
-    let mut world = World::start_with(&["--mcp-host", "gate.test, side.test:81"], |policy| policy);
+    let mut world = World::start_with(&["--mcp-host", "gate.test, side.test:81,fd00::1"], |policy| policy);
     let list = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/list" });
     for token in ["", &world.approver] {
         assert_eq!(Http::new(&world, token).post(&[], &list).http, 401);
@@ -240,7 +240,7 @@ fn the_endpoint_checks_token_host_and_origin() {
         assert_eq!(http.post(&[header], &list).http, 403, "{header:?}");
     }
     assert_eq!(sessions(), before);
-    for host in ["localhost:1", "[::1]:1", "Gate.test", "gate.test:82", "side.test:81"] {
+    for host in ["localhost:1", "[::1]:1", "Gate.test", "gate.test:82", "side.test:81", "[fd00::1]:1"] {
         assert_eq!(http.post(&[("host", host)], &list).http, 200, "{host}");
     }
     assert_ne!(sessions(), before);

@@ -131,7 +131,8 @@ fn serve_decides_only_in_an_approvers_name() {
     let mut world = World::stopped(|policy| policy);
     let mut terminal = serve(&mut world);
     let card = world.propose("s1");
-    terminal.answer(QUESTION, "a");
+    // A Ctrl-D does not end the dialogue.
+    terminal.answer(QUESTION, "\u{4}a");
     terminal.answer("Approver token", &world.agent);
     terminal.expect("not an approver's token");
     assert!(!world.is_approved(&card));

@@ -221,4 +221,11 @@ fn no_dry_run_is_made_until_every_member_has_passed() {
     let action = world.operator("GET", &format!("/v1/actions/{}", card.str("id")), &Value::Null);
     assert_eq!(action["plan"]["targets"][11]["preview"], "/api/dry/t11");
     assert_eq!(statuses(&world.confirm(&card).is("succeeded")), ["succeeded"; 12].join(" "));
+
+    world.once("GET", "servers/s1", |yard, request| {
+        let as_it_was = yard.answer(request);
+        yard.set("s1", "name", "renamed meanwhile");
+        as_it_was
+    });
+    world.call(DELETE, json!({ "team": "green", "names": ["web", "db"] })).refused("wrong_identity");
 }

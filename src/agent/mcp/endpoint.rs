@@ -23,7 +23,7 @@ use crate::gate::{Caller, Code, Gate, Proposal, Refusal, Reply, Visit, few_conta
 
 const FOREIGN: &str = "/mcp takes no request with an Origin header, or for a Host that is not its own";
 const NAME_IT: &str = "Call it on loopback, or by a name that `ifmatch serve --mcp-host` gives.";
-const LOOPBACK: [&str; 3] = ["localhost", "127.0.0.1", "[::1]"];
+const LOOPBACK: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
 
 /// `hosts` are the names, besides loopback, by which clients may reach it.
 pub fn routes(gate: Arc<Gate>, hosts: &[String]) -> Router {
@@ -67,8 +67,13 @@ async fn serve(
 /// Neither from a web page, nor by a name that someone else may have pointed at this machine.
 fn is_direct(headers: &HeaderMap, hosts: &[String]) -> bool {
     let asked = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
-    let is_own = |name: &str| hosts.iter().any(|own| own.eq_ignore_ascii_case(name));
+    let is_own = |name: &str| hosts.iter().any(|own| bare(own).eq_ignore_ascii_case(bare(name)));
     !headers.contains_key(ORIGIN) && asked.is_some_and(|asked| is_own(asked.host()) || is_own(asked.as_str()))
+}
+
+/// An IPv6 address may be written with its brackets or without.
+fn bare(host: &str) -> &str {
+    host.trim_matches(['[', ']'])
 }
 
 struct InProcess {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
+use tokio::signal::unix::SignalKind;
 use tokio::time::Instant;
 
 use super::arguments;
@@ -51,10 +52,13 @@ impl Args {
     pub async fn run(self) -> Result {
         let path = format!("/v1/operations/{}", segment(&self.operation)?);
         let session = Session::from_env(&format!("ifmatch call {}", self.operation)).await?;
-        let stop = session::told_to_stop()?;
+        let mut signals = vec![SignalKind::terminate(), SignalKind::interrupt()];
+        // Under `nohup` there is no terminal, and a hang-up must stay ignored.
+        signals.extend(prompt::has_terminal().then(SignalKind::hangup));
+        let stop = session::told_to_stop(&signals)?;
         let outcome = tokio::select! {
             answer = self.call(&session, path) => answer,
-            () = stop => Err(Failure::new("interrupted; a change that was already sent goes on, and the audit log has its outcome")),
+            _ = stop => Err(Failure::new("interrupted; a change that was already sent goes on, and the audit log has its outcome")),
         };
         session.close().await;
         report(&outcome?, self.format, session.own)

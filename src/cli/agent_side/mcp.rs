@@ -5,6 +5,7 @@ use std::sync::Arc;
 use http::Method;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
+use tokio::signal::unix::SignalKind;
 use tokio::sync::OnceCell;
 
 use super::session::{self, Session};
@@ -31,10 +32,11 @@ pub async fn run() -> Result {
         session::agent_token()?;
     }
     let remote = Remote { client, session: Arc::new(OnceCell::new_with(handed)) };
-    let stop = session::told_to_stop()?;
+    let stop =
+        session::told_to_stop(&[SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()])?;
     let served = tokio::select! {
         served = serve_stdio(remote.clone()) => served,
-        () = stop => Ok(()),
+        _ = stop => Ok(()),
     };
     if let Some(session) = remote.session.get() {
         session.close().await;

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use futures_util::future::select_all;
 use http::Method;
 use ifmatch_vault::SecretText;
 use serde_json::{Value, json};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::cli::client::{Answer, Client};
 use crate::cli::{Failure, Result, prompt};
@@ -83,17 +84,11 @@ impl Session {
     }
 }
 
-/// Resolves at any signal that asks a command to stop, so that it can end its session first.
-pub fn told_to_stop() -> Result<impl Future<Output = ()>> {
-    let [mut terminate, mut interrupt, mut hang_up] =
-        [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?];
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-            _ = hang_up.recv() => {}
-        }
-    })
+/// Resolves at the first of these signals, so that a command can end its session before it stops.
+pub fn told_to_stop(kinds: &[SignalKind]) -> Result<impl Future + use<>> {
+    let arrival = |mut signal: Signal| Box::pin(async move { signal.recv().await });
+    let arrivals = kinds.iter().map(|kind| signal(*kind).map(arrival));
+    Ok(select_all(arrivals.collect::<std::io::Result<Vec<_>>>()?))
 }
 
 pub fn client() -> Result<Client> {

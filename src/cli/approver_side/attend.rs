@@ -24,7 +24,7 @@ struct Local {
 
 /// Shows cards and takes decisions until the server stops. Without a terminal it only warns if nobody can.
 pub async fn attend(gate: Arc<Gate>, vault: Arc<Vault>) {
-    let Some(keyboard) = Keyboard::open() else {
+    let Some(keyboard) = Keyboard::open().map(Keyboard::ignoring_ctrl_d) else {
         if gate.contents().approvers.is_empty() {
             tracing::warn!("nobody can approve anything yet; `ifmatch approver add NAME` adds an approver");
         }

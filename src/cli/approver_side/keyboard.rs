@@ -13,11 +13,18 @@ use crate::cli::{Failure, Result};
 const POLL: Duration = Duration::from_millis(40);
 
 /// Proof that there is a terminal.
-pub struct Keyboard(());
+pub struct Keyboard {
+    ends_at_ctrl_d: bool,
+}
 
 impl Keyboard {
     pub fn open() -> Option<Self> {
-        prompt::has_terminal().then_some(Self(()))
+        prompt::has_terminal().then_some(Self { ends_at_ctrl_d: true })
+    }
+
+    /// For `serve`, whose dialogue only a restart would bring back.
+    pub fn ignoring_ctrl_d(self) -> Self {
+        Self { ends_at_ctrl_d: false }
     }
 
     /// What was typed before the question appeared is thrown away.
@@ -41,6 +48,7 @@ impl Keyboard {
             if prompt::is_typed(Duration::ZERO) {
                 let mut line = [0; 4096];
                 return match rustix::io::read(stdin(), &mut line)? {
+                    0 if !self.ends_at_ctrl_d && termios::isatty(stdin()) => continue,
                     0 => Err(Failure::new("the input ended; what was waiting still is")),
                     length => Ok(String::from_utf8_lossy(&line[..length]).trim().to_owned()),
                 };

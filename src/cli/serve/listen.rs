@@ -136,13 +136,12 @@ impl Listener {
                     tokio::time::sleep(Duration::from_millis(50)).await;
                     continue;
                 };
-                let conversation = Conversation {
-                    guest: room.admit().await,
-                    router: router.clone(),
-                    peer: peer.filter(|_| tell_peer),
-                    watcher: connections.watcher(),
-                };
-                tokio::spawn(conversation.hold(stream, self.tls.clone()));
+                let (router, peer, watcher) =
+                    (router.clone(), peer.filter(|_| tell_peer), connections.watcher());
+                room.admit(|guest| {
+                    Conversation { guest, router, peer, watcher }.hold(stream, self.tls.clone())
+                })
+                .await;
             }
         };
         stop.run_until_cancelled(accept).await;
@@ -164,19 +163,11 @@ impl Listener {
 
 impl Conversation {
     async fn hold(self, stream: impl Stream, tls: Option<TlsAcceptor>) {
-        let (guest, mut stream) = (self.guest.clone(), TimeoutWriter::new(stream));
+        let mut stream = TimeoutWriter::new(stream);
         stream.set_timeout(Some(IDLE_TIMEOUT));
-        let stream = Box::pin(stream);
-        let talk = async {
-            let Some(tls) = tls else { return self.speak_http(stream).await };
-            if let Ok(Ok(stream)) = Box::pin(timeout(IDLE_TIMEOUT, tls.accept(stream))).await {
-                Box::pin(self.speak_http(stream)).await;
-            }
-        };
-        tokio::select! {
-            biased;
-            () = talk => {}
-            () = guest.dismissed() => {}
+        let Some(tls) = tls else { return self.speak_http(Box::pin(stream)).await };
+        if let Ok(Ok(stream)) = Box::pin(timeout(IDLE_TIMEOUT, tls.accept(Box::pin(stream)))).await {
+            Box::pin(self.speak_http(stream)).await;
         }
     }
 
