@@ -10,6 +10,7 @@ mod body;
 mod escapes;
 mod network;
 mod paging;
+mod pool;
 mod provider;
 mod scrub;
 mod slots;

@@ -11,22 +11,21 @@ use http::Uri;
 use http_body_util::{Full, LengthLimitError};
 use hyper::body::Incoming;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder, MaybeHttpsStream};
-use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::TokioIo;
 use rustls::client::Resumption;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{CipherSuite, ClientConfig};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
-use tokio_util::task::AbortOnDropHandle;
 use tower_service::Service;
 
 use super::SetupError;
 use super::body::whole_body;
+use super::pool::{Link, Pool};
 use super::tickets::Tickets;
 use super::transport::{Connection, Dialer, Exchange, Failure, Identity, Transport};
 use crate::policy::{Origin, Url};
@@ -69,12 +68,7 @@ impl Dialer for Network {
         identity: Option<Identity>,
     ) -> Result<Arc<dyn Transport>, SetupError> {
         let connector = self.connector(client_config(ca_pem, identity)?);
-        let pool = Client::builder(TokioExecutor::new())
-            .http1_writev(false)
-            .pool_timer(TokioTimer::new())
-            .pool_idle_timeout(Duration::from_secs(50))
-            .build(connector.clone());
-        Ok(Arc::new(Http { connector, pool }))
+        Ok(Arc::new(Http { connector, pool: Pool::default() }))
     }
 }
 
@@ -104,7 +98,7 @@ pub fn client_config(ca_pem: Option<&str>, identity: Option<Identity>) -> Result
 
 struct Http {
     connector: HttpsConnector<ByProxy>,
-    pool: Client<HttpsConnector<ByProxy>, Full<Bytes>>,
+    pool: Pool,
 }
 
 impl Transport for Http {
@@ -118,33 +112,45 @@ impl Transport for Http {
 
 impl Http {
     async fn pooled(&self, exchange: Exchange) -> Result<http::Response<Bytes>, Failure> {
+        let ((uri, mut request), mut used) = (by_path(exchange.request), None);
         let answer = async {
-            self.pool.request(exchange.request.map(Full::new)).await.map_err(|error| {
-                match error.is_connect() {
-                    true => not_connected(&error),
-                    false => lost(&error),
+            while let Some(link) = self.pool.take(&uri) {
+                match used.insert(link).sender.try_send_request(request).await {
+                    Ok(answer) => return Ok(answer),
+                    // It comes back unsent if the provider had just closed this connection.
+                    Err(mut error) => request = error.take_message().ok_or_else(|| lost(error.error()))?,
                 }
-            })
+            }
+            // Boxed, so that the usual read does not carry a handshake's state.
+            let link = used.insert(Box::pin(self.connect(&uri)).await?);
+            link.sender.send_request(request).await.map_err(|error| lost(&error))
         };
-        receive(answer, exchange.timeout, exchange.max_bytes).await
+        let response = receive(answer, exchange.timeout, exchange.max_bytes).await?;
+        used.into_iter().for_each(|link| self.pool.keep(link));
+        Ok(response)
     }
 
     /// Connects first and by itself, so that a time-out while connecting is known to have sent nothing.
     async fn fresh(&self, exchange: Exchange) -> Result<http::Response<Bytes>, Failure> {
-        let mut request = exchange.request.map(Full::new);
-        let connect = async {
-            let stream = self.connector.clone().call(request.uri().clone()).await?;
-            Ok::<_, BoxError>(hyper::client::conn::http1::handshake(stream).await?)
-        };
-        let (mut sender, connection) = match timeout(exchange.timeout, connect).await {
-            Ok(connected) => connected.map_err(|error| not_connected(&*error))?,
-            Err(_) => return Err(Failure::NotSent("could not connect in time".into())),
-        };
-        let _driver = AbortOnDropHandle::new(tokio::spawn(connection));
-        *request.uri_mut() = request.uri().path_and_query().cloned().map(Uri::from).unwrap_or_default();
-        let answer = async { sender.send_request(request).await.map_err(|error| lost(&error)) };
+        let (uri, request) = by_path(exchange.request);
+        let late = |_| Err(Failure::NotSent("could not connect in time".into()));
+        let mut link = timeout(exchange.timeout, self.connect(&uri)).await.unwrap_or_else(late)?;
+        let answer = async { link.sender.send_request(request).await.map_err(|error| lost(&error)) };
         receive(answer, exchange.timeout, exchange.max_bytes).await
     }
+
+    async fn connect(&self, uri: &Uri) -> Result<Link, Failure> {
+        let stream =
+            self.connector.clone().call(uri.clone()).await.map_err(|error| not_connected(&*error))?;
+        Link::over(stream, uri).await.map_err(|error| not_connected(&error))
+    }
+}
+
+/// Where to connect, and the request as it goes on that connection.
+fn by_path(request: http::Request<Bytes>) -> (Uri, http::Request<Full<Bytes>>) {
+    let mut request = request.map(Full::new);
+    let path = request.uri().path_and_query().cloned().map(Uri::from).unwrap_or_default();
+    (std::mem::replace(request.uri_mut(), path), request)
 }
 
 async fn receive(

@@ -154,3 +154,16 @@ fn a_read_is_retried_within_bounds_and_a_throttled_change_is_not() {
     assert_eq!(world.carry_out(DELETE, server("s1")).is("failed").says("in 7 s")["retry_after"], 7);
     world.assert_sent(1);
 }
+
+#[test]
+fn reads_share_a_connection_and_a_change_has_its_own() {
+    let world = World::start();
+    let card = world.call("yard.stop_server", server("s1"));
+    assert_eq!((world.mock.requests().len(), world.mock.connections()), (2, 1));
+    world.confirm(&card).is("succeeded");
+    assert_eq!(world.mock.connections(), 2);
+
+    world.once("GET", "reports", |yard, request| yard.answer(request).with("connection", "close"));
+    (0..3).for_each(|_| drop(world.call("yard.get_report", json!({})).is("succeeded")));
+    assert_eq!(world.mock.connections(), 3);
+}

@@ -41,6 +41,7 @@ struct State {
     handler: Handler,
     faults: Mutex<Vec<Fault>>,
     requests: Mutex<Vec<Request>>,
+    connections: Mutex<usize>,
 }
 
 struct Fault {
@@ -126,12 +127,14 @@ impl Mock {
             handler: Arc::new(handler),
             faults: Mutex::default(),
             requests: Mutex::default(),
+            connections: Mutex::default(),
         });
         let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let (origin, shared) = (format!("http://{}", listener.local_addr().unwrap()), state.clone());
         let server = RUNTIME.spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
                 let state = shared.clone();
+                *state.connections.lock().unwrap() += 1;
                 let service = service_fn(move |request| state.clone().serve(request));
                 tokio::spawn(
                     hyper::server::conn::http1::Builder::new()
@@ -158,6 +161,10 @@ impl Mock {
             handler: Arc::new(handler),
         };
         self.state.faults.lock().unwrap().push(fault);
+    }
+
+    pub fn connections(&self) -> usize {
+        *self.state.connections.lock().unwrap()
     }
 
     pub fn requests(&self) -> Vec<Request> {
