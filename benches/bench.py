@@ -18,8 +18,10 @@ import servers
 from servers import Home, Ifmatch, Server
 
 ROUNDS = 5
+# A peer's CPU for the same work moves by a quarter from one round to the next.
+CPU_ROUNDS = 15
 # At one connection, much depends on which core each process happens to wake on.
-LATENCY_ROUNDS = 15
+LATENCY_ROUNDS = 45
 MILLION = 1_000_000
 S = TypeVar("S", bound=Server)
 
@@ -48,14 +50,14 @@ def read(home: Home, provider: Server) -> None:
     proxies = [Ifmatch(home), servers.nginx_proxy(provider), servers.haproxy(provider), servers.mitmproxy(provider)]
     for proxy in proxies:
         load.reads(proxy, 32, 1)
-    compare("read, CPU µs", by_turns(proxies, lambda proxy: load.reads(proxy, 32, 2).cpu_micros))
+    compare("read, CPU µs", by_turns(proxies, lambda proxy: load.reads(proxy, 32, 2).cpu_micros, CPU_ROUNDS))
     latency = by_turns([*proxies, provider], lambda server: load.reads(server, 1, 1).median_micros, LATENCY_ROUNDS)
     compare("read, added median µs", {proxy.name: latency[proxy.name] - latency["provider"] for proxy in proxies})
 
 
 def change(home: Home, provider: Server) -> None:
     proxies = [Ifmatch(home), servers.nginx_proxy(provider)]
-    compare("guarded change, CPU µs", by_turns(proxies, lambda proxy: load.changes(proxy, 3).cpu_micros))
+    compare("guarded change, CPU µs", by_turns(proxies, lambda proxy: load.changes(proxy, 3).cpu_micros, CPU_ROUNDS))
 
 
 def scale(home: Home, provider: Server) -> None:
