@@ -1,6 +1,7 @@
 //! An action before its code is spent: proposed, then approved, denied, replaced or expired.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use ifmatch_vault::Digest;
 use serde::de::DeserializeOwned;
@@ -8,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use super::database::SealedRow;
 use super::grants::GrantTerms;
 use super::repeats::RepeatOf;
 use super::restrictions::DenialOf;
@@ -28,6 +30,7 @@ pub struct History {
     pub carried_out: Option<Action>,
 }
 
+#[derive(Clone)]
 pub struct NewCard {
     pub action: Action,
     pub content: CardContent,
@@ -43,7 +46,7 @@ pub struct NewCard {
 }
 
 /// What is stored of a card, which is also its audit record.
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct CardContent {
     #[serde(rename = "card")]
     pub summary: Box<RawValue>,
@@ -75,6 +78,7 @@ pub enum Decision {
     Deny,
 }
 
+#[derive(Clone)]
 pub struct Vote {
     pub decision: Decision,
     /// The digest of the card that the approver saw.
@@ -123,29 +127,51 @@ pub enum VoteError {
 impl Ledger {
     pub async fn action(&self, id: &Id) -> Result<Option<Action>> {
         let id = id.clone();
-        self.transact(move |tx| tx.action(&id)).await
+        self.read(move |tx| tx.action(&id)).await
     }
 
     pub async fn summary<T: DeserializeOwned + Send + 'static>(&self, id: &Id) -> Result<T> {
         let id = id.clone();
-        self.transact(move |tx| tx.card(&id, "summary")).await
+        self.read(move |tx| tx.card(&id, "summary")).await
     }
 
     pub async fn plan<T: DeserializeOwned + Send + 'static>(&self, id: &Id) -> Result<T> {
         let id = id.clone();
-        self.transact(move |tx| tx.card(&id, "plan")).await
+        self.read(move |tx| tx.card(&id, "plan")).await
     }
 
     /// The items that were tried, with their positions in the plan.
     pub async fn items(&self, id: &Id) -> Result<Vec<(usize, Item)>> {
         let id = id.clone();
-        self.transact(move |tx| tx.items(&id)).await
+        self.read(move |tx| tx.items(&id)).await
     }
 
     /// All actions that have this status, oldest first. Use it only for a status that is not final,
     /// since few actions have one.
     pub async fn with_status(&self, status: Status) -> Result<Vec<Action>> {
-        self.transact(move |tx| tx.with_status(status)).await
+        self.read(move |tx| tx.with_status(status)).await
+    }
+
+    /// The open cards and the actions whose outcome is unknown, each with its summary.
+    pub async fn awaiting_people<T: DeserializeOwned + Send + 'static>(&self) -> Result<Vec<(Action, T)>> {
+        self.read(|tx| {
+            let actions = [tx.with_status(Status::ConfirmationRequired)?, tx.with_status(Status::Unknown)?];
+            let select = "SELECT id, summary AS sealed FROM cards WHERE id IN \
+                (SELECT id FROM actions WHERE status IN ('confirmation_required', 'unknown')) ORDER BY id";
+            let rows: Vec<SealedRow> = tx.query(select, &[])?.all()?;
+            let summaries: HashMap<_, _> = rows.into_iter().map(|row| (row.id, row.sealed)).collect();
+            let mut awaiting = Vec::new();
+            for action in actions.into_iter().flatten() {
+                let summary = match summaries.get(&action.id) {
+                    Some(sealed) => tx.unseal(&format!("summary {}", action.id), sealed)?,
+                    // A single server knows of the action even if its row was edited.
+                    None => tx.card(&action.id, "summary")?,
+                };
+                awaiting.push((action, summary));
+            }
+            Ok(awaiting)
+        })
+        .await
     }
 
     /// Stores a selection, so that a change that reaches another replica can use it.
@@ -153,8 +179,9 @@ impl Ledger {
         &self,
         id: Id,
         expires: jiff::Timestamp,
-        selection: impl Serialize + Send + 'static,
+        selection: impl Serialize + Send + Sync + 'static,
     ) -> Result<()> {
+        let selection = Arc::new(selection);
         self.transact(move |tx| {
             let sealed = tx.seal(&format!("selection {id}"), &selection);
             tx.execute("INSERT INTO selections VALUES ($1, $2, $3)", &[(&id).into(), expires.into(), sealed])
@@ -163,7 +190,7 @@ impl Ledger {
     }
 
     pub async fn shared_selection<T: DeserializeOwned + Send + 'static>(&self, id: Id) -> Result<Option<T>> {
-        self.transact(move |tx| {
+        self.read(move |tx| {
             let select = "SELECT sealed FROM selections WHERE id = $1";
             tx.query_sealed(&format!("selection {id}"), select, &[(&id).into()])
         })
@@ -171,7 +198,7 @@ impl Ledger {
     }
 
     pub async fn history(&self, call: Digest, session: Id, repeat_of: RepeatOf) -> Result<History> {
-        self.transact(move |tx| {
+        self.read(move |tx| {
             Ok(History {
                 repeated: tx.repeated(&repeat_of)?,
                 open: tx.open_card(call, &session)?,
@@ -209,7 +236,7 @@ impl Ledger {
                     return Ok(Proposed::Card(Box::new(open)));
                 }
             }
-            if tx.open_cards(&action.agent)? >= open_cards {
+            if tx.has_waiting(&action.agent, open_cards)? {
                 return Ok(Proposed::LimitReached(LimitReached { limit: "open_cards", value: open_cards }));
             }
             tx.put_card(&action.id, &content)?;
@@ -236,9 +263,9 @@ impl Ledger {
     /// Closes as stale each open card for which `obstacle` gives a cause.
     pub async fn withdraw_cards(
         &self,
-        obstacle: impl Fn(&Action) -> Option<&'static str> + Send + 'static,
+        obstacle: impl Fn(&Action) -> Option<&'static str> + Clone + Send + 'static,
     ) -> Result<()> {
-        self.transact(move |tx| {
+        self.read(move |tx| {
             for mut card in tx.with_status(Status::ConfirmationRequired)? {
                 if let Some(cause) = obstacle(&card) {
                     card.state.is_news = true;
@@ -339,7 +366,7 @@ impl Tx<'_> {
 
     fn last_carried_out(&mut self, call: Digest) -> Result<Option<Action>> {
         // The statuses are literals, because the partial index is not used for bound values.
-        let select = "SELECT id FROM actions WHERE call = $1 AND status IN ('succeeded', 'partial') \
+        let select = "SELECT id, sealed FROM actions WHERE call = $1 AND status IN ('succeeded', 'partial') \
             ORDER BY created DESC LIMIT 1";
         let found = self.actions(select, &[call.into()])?.pop();
         // The columns that were searched are not sealed, so the sealed action is checked as well.

@@ -1,5 +1,5 @@
 //! What the ledger needs from a database, and typed access to the rows that it returns.
-//! The ledger's SQL is the same for SQLite and PostgreSQL.
+//! The ledger's SQL suits both SQLite and PostgreSQL, except where only replicas run it.
 
 use ifmatch_vault::Digest;
 
@@ -45,24 +45,38 @@ pub(super) fn pending_migrations(version: i64) -> Result<&'static [&'static str]
     }
 }
 
-pub(super) trait Database: Send {
-    /// Begins a transaction during which no other writer runs.
-    fn begin(&mut self) -> Result<()>;
+/// Where a transaction's statements go. Their placeholders are `$1`, `$2`, … in order of first use.
+pub(super) trait Database {
+    /// Runs a statement that only reads. If it can return several rows, it must order them.
+    fn query(&mut self, sql: &str, values: &[Cell]) -> Result<Rows>;
 
-    /// Runs one statement whose placeholders are `$1`, `$2`, … in order of first use.
-    fn run(&mut self, sql: &str, values: &[Cell]) -> Result<Rows>;
+    /// Runs a statement that writes. Its error may come only with a later statement, or the commit.
+    fn execute(&mut self, sql: &str, values: &[Cell]) -> Result<()>;
+
+    /// Hints at what `query` would return now.
+    fn predict(&mut self, _query: Query, _rows: Rows) {}
+}
+
+/// A statement with the values of its placeholders.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Query {
+    pub sql: String,
+    pub values: Vec<Cell>,
 }
 
 /// A value that is bound to a statement or returned by one.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Cell {
     Null,
     Integer(i64),
     Text(String),
     Bytes(Vec<u8>),
+    /// Only PostgreSQL takes one.
+    Array(Vec<Cell>),
 }
 
-/// What a statement returned. Its cells can be read only as typed values, through [`FromRow`].
+/// What a statement returned. The ledger reads its cells as typed values, through [`FromRow`].
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Rows {
     columns: Vec<String>,
     rows: Vec<Vec<Cell>>,
@@ -84,14 +98,54 @@ pub(super) trait FromCell: Sized {
     fn from_cell(cell: Cell) -> Option<Self>;
 }
 
+impl Query {
+    pub fn new(sql: &str, values: &[Cell]) -> Self {
+        Self { sql: sql.to_owned(), values: values.to_vec() }
+    }
+}
+
+impl Cell {
+    /// About how much memory it takes.
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>()
+            + match self {
+                Self::Null | Self::Integer(_) => 0,
+                Self::Text(text) => text.len(),
+                Self::Bytes(bytes) => bytes.len(),
+                Self::Array(cells) => cells.iter().map(Self::bytes).sum(),
+            }
+    }
+}
+
+impl<T: Into<Cell>> FromIterator<T> for Cell {
+    fn from_iter<I: IntoIterator<Item = T>>(cells: I) -> Self {
+        Self::Array(cells.into_iter().map(Into::into).collect())
+    }
+}
+
 impl Rows {
     /// Each row must have one cell for each column.
     pub fn new(columns: Vec<String>, rows: Vec<Vec<Cell>>) -> Self {
         Self { columns, rows }
     }
 
+    /// One column, with one row or none.
+    pub fn of_one(column: &str, cell: Option<Cell>) -> Self {
+        Self::new(vec![column.to_owned()], cell.into_iter().map(|cell| vec![cell]).collect())
+    }
+
     pub fn is_empty(&self) -> bool {
         self.rows.is_empty()
+    }
+
+    pub fn cells(&self) -> impl Iterator<Item = &Cell> {
+        self.rows.iter().flatten()
+    }
+
+    /// Each column's name and cells.
+    pub fn by_column(&self) -> impl Iterator<Item = (&str, Vec<Cell>)> {
+        let cells = |index: usize| self.rows.iter().map(|row| row[index].clone()).collect();
+        self.columns.iter().enumerate().map(move |(index, name)| (name.as_str(), cells(index)))
     }
 
     pub fn all<T: FromRow>(self) -> Result<Vec<T>> {
@@ -107,6 +161,18 @@ impl Rows {
     /// Reads the result of a query that always returns a row, such as a count.
     pub fn one<T: FromRow>(self) -> Result<T> {
         self.first()?.ok_or_else(|| LedgerError::Database("a query returned no row".into()))
+    }
+}
+
+/// A row of `sessions`, `actions` or `cards`.
+pub(super) struct SealedRow {
+    pub id: Id,
+    pub sealed: Vec<u8>,
+}
+
+impl FromRow for SealedRow {
+    fn from_row(mut row: Row<'_>) -> Result<Self> {
+        Ok(Self { id: row.take("id")?, sealed: row.take("sealed")? })
     }
 }
 

@@ -44,7 +44,7 @@ impl Tx<'_> {
         endings.drain(..endings.len().saturating_sub(KEPT));
         self.put_cached_switch(ENDINGS, &endings)?;
         self.store.effects.push(Effect::Endings(endings));
-        self.broadcast(&ENDINGS.into())
+        self.add_to_feed(&ENDINGS.into())
     }
 
     pub(super) fn load_endings(&mut self) -> Result<()> {

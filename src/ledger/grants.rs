@@ -100,7 +100,7 @@ impl Grant {
 impl Ledger {
     /// The grants that can still approve something, or whose last changes are still under way, oldest first.
     pub async fn grants(&self) -> Result<Vec<Grant>> {
-        self.transact(|tx| {
+        self.read(|tx| {
             let mut live = Vec::new();
             for grant in tx.grants()? {
                 if tx.why_grant_is_over(&grant).is_none()
@@ -118,7 +118,7 @@ impl Ledger {
     pub async fn end_grants(
         &self,
         details: Value,
-        ends: impl Fn(&Grant) -> bool + Send + 'static,
+        ends: impl Fn(&Grant) -> bool + Clone + Send + 'static,
     ) -> Result<usize> {
         self.transact(move |tx| tx.end_grants(&details, ends)).await
     }

@@ -20,6 +20,7 @@ const RESEND_REQUEST: &str = "resend";
 const RESEND_COUNT: &str = "resends";
 
 /// When a request may be sent, and what the audit log says of it.
+#[derive(Clone)]
 pub struct SendTerms {
     /// After this the re-read is too old for the request to leave.
     pub start_by: Deadline,
@@ -54,13 +55,15 @@ impl Ledger {
             keep_for_resend(&mut item, &request, 0);
         }
 
-        self.transact_logged(move |tx| {
-            let mut action = tx.action(&target.action)?.ok_or(LedgerError::Tampered)?;
-            let stored = tx.item(&action.id, target.position)?;
+        let id = target.action.clone();
+        let ApprovedTarget { position, has_unapplied_intent, .. } = target;
+        let recording = self.transact_logged(move |tx| {
+            let mut action = tx.action(&id)?.ok_or(LedgerError::Tampered)?;
+            let stored = tx.item(&id, position)?;
             // Nothing of this target may have been applied before: it has no intent, or one that was given back.
             let is_unsent = match &stored {
-                None => action.state.running && !target.has_unapplied_intent,
-                Some(stored) => stored.status == Status::InProgress && target.has_unapplied_intent,
+                None => action.state.running && !has_unapplied_intent,
+                Some(stored) => stored.status == Status::InProgress && has_unapplied_intent,
             };
             if !is_unsent {
                 return Ok(Err(Halt::Taken));
@@ -78,11 +81,11 @@ impl Ledger {
                 action.state.sent = true;
                 tx.record_in_timeline(&mut action, "sending", terms.audit)?;
             }
-            tx.set_item(&mut action, target.position, stored.map(|stored| stored.status), item)?;
+            tx.set_item(&mut action, position, stored.map(|stored| stored.status), item)?;
             tx.put_action(&action)?;
-            Ok(Ok(Permit { permitted, target, has_idempotency_key }))
-        })
-        .await
+            Ok(Ok(permitted))
+        });
+        Ok(recording.await?.map(|permitted| Permit { permitted, target, has_idempotency_key }))
     }
 
     /// Puts the intent to repeat a request under its idempotency key on disk. The new count is stored with
@@ -134,6 +137,7 @@ impl Ledger {
         request: PrepareRequest,
         terms: SendTerms,
     ) -> Result<Result<PreparePermit, Halt>> {
+        let request = request.into_request();
         self.transact_logged(move |tx| {
             if !tx.session_is_active(&session.id)? {
                 return Ok(Err(Halt::SessionEnded));
@@ -141,7 +145,7 @@ impl Ledger {
             if tx.pauses()?.stops(&session.agent) {
                 return Ok(Err(Halt::Paused));
             }
-            let permitted = tx.permitted(request.into_request(), &terms);
+            let permitted = tx.permitted(request, &terms);
             let about = Subject { action: Some(&action), operation: Some(&operation), ..session.about() };
             tx.record("preparing", about, terms.audit)?;
             Ok(Ok(PreparePermit(permitted)))

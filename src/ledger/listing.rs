@@ -6,7 +6,7 @@ use std::str::FromStr;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 
-use super::database::{Cell, FromRow, Row};
+use super::database::{Cell, FromRow, Row, SealedRow};
 use super::rows::{Action, Status};
 use super::tx::Tx;
 use super::{Ledger, LedgerError, Result};
@@ -56,7 +56,7 @@ impl Ledger {
         filter: ActionFilter,
         cursor: Option<ActionCursor>,
     ) -> Result<LedgerPage<Summary>> {
-        self.transact(move |tx| {
+        self.read(move |tx| {
             let (select, values) = select_page(&filter, cursor);
             let rows: Vec<ListedRow> = tx.query(&select, &values)?.all()?;
             let next = rows.get(PAGE_ROWS - 1).map(|last| last.cursor.clone());
@@ -105,7 +105,9 @@ impl Tx<'_> {
         let mut action: Action = self.unseal(&format!("action {id}"), &row.action)?;
         if !action.status().is_final() {
             // The row may be out of date, as when the card's time has just run out.
-            action = self.action(id)?.ok_or(LedgerError::Tampered)?;
+            action = self
+                .action_in(&SealedRow { id: id.clone(), sealed: row.action })?
+                .ok_or(LedgerError::Tampered)?;
         }
         let summary = self.unseal(&format!("summary {id}"), &row.summary)?;
         Ok(ListedAction { action, summary, cursor: row.cursor })

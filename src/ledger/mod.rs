@@ -5,11 +5,14 @@
 //! editing or restoring the file under a running server forges and revives nothing.
 //! Sending a change takes a [`Permit`], which only a committed intent yields.
 
+mod announcements;
 mod cards;
 mod database;
 mod endings;
+mod feed;
 mod grants;
 mod intents;
+mod job;
 mod leases;
 mod listing;
 mod outbox;
@@ -40,11 +43,10 @@ mod tests;
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use ifmatch_vault::{Cipher, Key};
-use tokio::sync::{mpsc, oneshot};
 
+pub use announcements::{Announcement, Announcements};
 pub use cards::{CardContent, Decided, Decision, History, NewCard, Proposed, Vote, VoteError};
 pub use endings::SessionEnding;
 pub use grants::{Grant, GrantScope, GrantTerms};
@@ -70,20 +72,10 @@ pub use watch::Watch;
 
 use crate::audit::AuditLog;
 use crate::base::{Clock, Durability, Id};
-use database::Database;
-use store::{Job, Store};
+use job::{Queue, job};
+use store::Store;
 use tx::Tx;
 use watch::Published;
-
-/// Transactions that share one sync.
-const BATCH: usize = 256;
-/// Transactions that may wait their turn. Further callers wait outside, and leave nothing behind if they give up.
-const QUEUE: usize = 4 * BATCH;
-/// Much of a commit's cost is the same whatever it holds. So after a batch of at least `BUSY_BATCH` jobs the
-/// writer waits for the next to grow, for `WAIT_PER_JOB` times the jobs of the last, up to `LONGEST_WAIT`.
-const BUSY_BATCH: usize = 5;
-const WAIT_PER_JOB: Duration = Duration::from_micros(200);
-const LONGEST_WAIT: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum LedgerError {
@@ -125,8 +117,9 @@ impl From<PathBuf> for Location {
 
 #[derive(Clone)]
 pub struct Ledger {
-    shared: bool,
-    jobs: mpsc::Sender<Job>,
+    writer: Queue,
+    /// Only a shared ledger has one.
+    reader: Option<Queue>,
     log: Arc<AuditLog>,
     published: Arc<Published>,
 }
@@ -142,40 +135,82 @@ impl Ledger {
         durability: Durability,
     ) -> Result<Self> {
         let published = Arc::new(Published::default());
-        let shared = matches!(location, Location::Shared { .. });
-        let cipher = Cipher::new(&root.derive("ledger rows"));
-        let store_published = published.clone();
-        let store_log = log.clone();
-        let store = durability.blocking(move || {
-            let (database, replica): (Box<dyn Database>, _) = match location {
-                Location::File(path) => (Box::new(sqlite::Sqlite::open(&path, durability)?), None),
-                Location::Shared { url, tls, replica } => {
-                    (Box::new(postgres::Postgres::open(*url, *tls)?), Some(replica))
-                }
-            };
-            Store::open(database, replica, cipher, store_log, clock, store_published)
-        });
-        let (jobs, queue) = mpsc::channel(QUEUE);
-        commit_in_batches(store.await.ok_or(LedgerError::Stopped)??, queue, durability)?;
-        Ok(Self { shared, jobs, log, published })
+        let run_id = Id::generate("run");
+        let store = |replica| {
+            let cipher = Cipher::new(&root.derive("ledger rows"));
+            Store::new(replica, run_id.clone(), cipher, log.clone(), clock.clone(), published.clone())
+        };
+        let (writer, writes) = job::queue();
+        let reader = match location {
+            Location::File(path) => {
+                let store = store(None);
+                let opening = durability.blocking(move || sqlite::Writer::open(store, &path, durability));
+                let mut file = opening.await.ok_or(LedgerError::Stopped)??;
+                writes.serve(durability, move |batch| file.commit(batch))?;
+                None
+            }
+            Location::Shared { url, tls, replica } => {
+                let listener = Arc::new(feed::listener(run_id.clone(), published.clone(), &writer));
+                let (for_writes, for_reads) = postgres::Client::pair(*url, *tls, listener);
+                let mut snapshots = postgres::Reader::new(store(Some(replica.clone())), for_reads);
+                let store = store(Some(replica));
+                let opening = durability.blocking(move || postgres::Writer::open(store, for_writes));
+                let mut database = opening.await.ok_or(LedgerError::Stopped)??;
+                writes.serve(durability, move |batch| database.commit(batch))?;
+                let (reader, reads) = job::queue();
+                reads.serve(durability, move |batch| snapshots.answer(batch))?;
+                Some(reader)
+            }
+        };
+        Ok(Self { writer, reader, log, published })
+    }
+
+    /// True if other replicas may write to this ledger too.
+    pub fn is_shared(&self) -> bool {
+        self.reader.is_some()
     }
 
     /// Runs `work` atomically, and returns once it is durable. Once the work is queued,
     /// dropping the future does not cancel it.
+    ///
+    /// In a shared ledger `work` may run several times, of which only the last counts. So it must change nothing
+    /// except through its [`Tx`].
     async fn transact<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut Tx<'_>) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&mut Tx<'_>) -> Result<T> + Clone + Send + 'static,
     ) -> Result<T> {
-        let (reply, outcome) = oneshot::channel();
-        self.jobs.send(Job::new(work, reply)).await.map_err(|_| LedgerError::Stopped)?;
+        let (job, outcome) = job(work);
+        self.writer.send(job).await.map_err(|_| LedgerError::Stopped)?;
         outcome.await.map_err(|_| LedgerError::Stopped)?
+    }
+
+    /// As [`transact`](Self::transact), for work that seldom writes. Replicas run it without waiting for each other.
+    async fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Tx<'_>) -> Result<T> + Clone + Send + 'static,
+    ) -> Result<T> {
+        if let Some(reader) = &self.reader {
+            let work = work.clone();
+            let (job, outcome) = job(move |tx| Ok((tx.feed_end()?, work(tx)?)));
+            reader.send(job).await.map_err(|_| LedgerError::Stopped)?;
+            // There is no reply if the work has to write after all.
+            if let Ok(outcome) = outcome.await {
+                let (feed_end, value) = outcome?;
+                // The caller may go on to look at sessions and revocations, which must be as new as what it read.
+                if feed_end > self.published.feed_position() {
+                    self.catch_up().await?;
+                }
+                return Ok(value);
+            }
+        }
+        self.transact(work).await
     }
 
     /// As [`transact`](Self::transact), for work that yields a permit. It fails, and drops the permit, unless
     /// the work's records are also in the audit log's file, where a reader will find them.
     async fn transact_logged<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut Tx<'_>) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&mut Tx<'_>) -> Result<T> + Clone + Send + 'static,
     ) -> Result<T> {
         let (outcome, last_record) =
             self.transact(move |tx| Ok((work(tx)?, tx.store.outbox_position))).await?;
@@ -184,28 +219,4 @@ impl Ledger {
         }
         Ok(outcome)
     }
-}
-
-/// Starts the writer, which runs until the last [`Ledger`] is dropped. If a commit panics the writer ends, and
-/// every later change is refused.
-fn commit_in_batches(mut store: Store, mut queue: mpsc::Receiver<Job>, durability: Durability) -> Result<()> {
-    let mut batch = Vec::new();
-    if durability == Durability::Simulated {
-        tokio::spawn(async move {
-            while queue.recv_many(&mut batch, BATCH).await > 0 {
-                store.commit(std::mem::take(&mut batch));
-            }
-        });
-        return Ok(());
-    }
-    let writer = std::thread::Builder::new().name("ledger".into()).spawn(move || {
-        while queue.blocking_recv_many(&mut batch, BATCH) > 0 {
-            let jobs = batch.len();
-            store.commit(std::mem::take(&mut batch));
-            if jobs >= BUSY_BATCH {
-                std::thread::sleep(LONGEST_WAIT.min(WAIT_PER_JOB * jobs as u32));
-            }
-        }
-    });
-    writer.map(drop).map_err(|error| LedgerError::Database(error.to_string()))
 }

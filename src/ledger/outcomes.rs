@@ -76,12 +76,9 @@ impl Ledger {
     ) -> Result<Action> {
         self.transact(move |tx| {
             let NewCard { mut action, content, .. } = card;
-            let mut free = Vec::new();
-            for (position, lock) in locks.into_iter().enumerate() {
-                if !tx.is_locked(&lock)? {
-                    free.push((position, lock));
-                }
-            }
+            let locked = tx.locked_among(&locks)?;
+            let free: Vec<_> =
+                locks.into_iter().enumerate().filter(|(_, lock)| !locked.contains(lock)).collect();
             tx.lock_targets(&action.id, &free)?;
             tx.put_card(&action.id, &content)?;
             action.state.sent = true;
@@ -100,7 +97,7 @@ impl Ledger {
     }
 
     pub async fn item(&self, id: Id, position: usize) -> Result<Option<Item>> {
-        self.transact(move |tx| tx.item(&id, position)).await
+        self.read(move |tx| tx.item(&id, position)).await
     }
 }
 

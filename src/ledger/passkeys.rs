@@ -45,6 +45,7 @@ struct OwnedInvitation {
     is_used: bool,
 }
 
+#[derive(Clone)]
 pub struct NewPasskey {
     pub owner: Digest,
     pub owner_name: String,
@@ -54,7 +55,7 @@ pub struct NewPasskey {
 }
 
 /// A challenge that one of the replicas issued, and that came back with a valid signature.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct SignedChallenge {
     pub nonce: String,
     pub expires: Timestamp,
@@ -77,7 +78,7 @@ pub enum PasskeyError {
 impl Ledger {
     /// Adds the passkeys and invitations of this replica's `vault` to the ledger's, and returns them all.
     pub async fn share_passkeys(&self, vault: Arc<Contents>) -> Result<Passkeys> {
-        self.transact(move |tx| tx.share_passkeys(&vault)).await
+        self.read(move |tx| tx.share_passkeys(&vault)).await
     }
 
     /// Uses up an invitation for a passkey. Returns the name that the invitation gives it.

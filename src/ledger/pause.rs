@@ -34,12 +34,12 @@ impl Pauses {
 
 impl Ledger {
     pub async fn pauses(&self) -> Result<Pauses> {
-        self.transact(|tx| tx.pauses()).await
+        self.read(|tx| tx.pauses()).await
     }
 
     /// Gives the pause of each old name to its new name too. Sessions that are open still have the old one.
     pub async fn pause_under_new_names(&self, renames: Vec<(String, String)>) -> Result<()> {
-        self.transact(move |tx| {
+        self.read(move |tx| {
             let mut pauses = tx.pauses()?;
             let carried =
                 renames.into_iter().filter_map(|(old, new)| Some((new, pauses.agents.get(&old)?.clone())));

@@ -20,7 +20,7 @@ pub enum RepeatOf {
 
 impl Ledger {
     pub async fn repeated(&self, of: RepeatOf) -> Result<Option<Action>> {
-        self.transact(move |tx| tx.repeated(&of)).await
+        self.read(move |tx| tx.repeated(&of)).await
     }
 }
 

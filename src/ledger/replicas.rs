@@ -1,11 +1,10 @@
-//! Which process is carrying out an action, and how replicas that share a ledger coordinate:
-//! each holds a lease, and reads a feed of the others' changes.
+//! Which process is carrying out an action, and the lease by which a replica shows that it is alive.
 
 use std::time::Duration;
 
 use serde_json::json;
 
-use super::database::{FromRow, Row};
+use super::database::Cell;
 use super::rows::{Action, Status};
 use super::sessions::REVOKED;
 use super::tx::Tx;
@@ -17,56 +16,43 @@ use crate::base::Id;
 pub const REPLICA_LEASE: Duration = Duration::from_secs(10);
 /// The allowance for differences between the replicas' clocks.
 const CLOCK_MARGIN: Duration = Duration::from_secs(2);
-/// How many entries the change feed keeps. A replica that falls further behind reads everything again.
-const FEED_LENGTH: u64 = 10_000;
-/// Leases use the database's clock, which all replicas share.
-const NOW_MS: &str = "CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT)";
-
-/// A row of `changes`, the feed through which replicas tell each other what they changed.
-struct ChangeRow {
-    position: u64,
-    id: Id,
-    /// The process that made the change.
-    run: Id,
-}
-
-impl FromRow for ChangeRow {
-    fn from_row(mut row: Row<'_>) -> Result<Self> {
-        Ok(Self { position: row.take("position")?, id: row.take("id")?, run: row.take("run")? })
-    }
-}
+/// The database's clock, which all replicas share, at the start of the transaction.
+const NOW_MS: &str = "CAST(extract(epoch FROM now()) * 1000 AS BIGINT)";
 
 impl Ledger {
-    /// True if other replicas may write to this ledger too.
-    pub fn is_shared(&self) -> bool {
-        self.shared
-    }
-
-    /// Applies what other replicas have changed. An empty transaction is enough, because each
-    /// one begins by doing that.
-    pub async fn catch_up(&self) -> Result<()> {
-        self.transact(|_| Ok(())).await
-    }
-
     /// Takes over the unfinished actions that no task is working on, so that this process can find out
     /// their outcome; it never sends for them. These are the actions of dead owners, and this process's own
     /// actions in progress for which `driven` returns false.
-    pub async fn adopt(&self, driven: impl Fn(&Id) -> bool + Send + 'static) -> Result<Vec<Action>> {
+    pub async fn adopt(&self, driven: impl Fn(&Id) -> bool + Clone + Send + 'static) -> Result<Vec<Action>> {
+        let is_driven = driven.clone();
+        let finding = self.read(move |tx| {
+            let mut orphans = Vec::new();
+            for action in [tx.with_status(Status::InProgress)?, tx.with_status(Status::Unknown)?].concat() {
+                if tx.is_orphan(&action, &is_driven)? {
+                    orphans.push(action.id);
+                }
+            }
+            Ok(orphans)
+        });
+        let orphans = finding.await?;
+        if orphans.is_empty() {
+            return Ok(Vec::new());
+        }
+
         self.transact(move |tx| {
-            let mut unfinished = tx.with_status(Status::InProgress)?;
-            unfinished.extend(tx.with_status(Status::Unknown)?);
             let mut adopted = Vec::new();
-            for mut action in unfinished {
-                if tx.owns(&action) {
-                    if action.status() == Status::InProgress && !driven(&action.id) {
-                        adopted.push(action);
-                    }
-                } else if tx.owner_is_dead(&action)? {
+            for id in &orphans {
+                let Some(mut action) = tx.action(id)? else { continue };
+                // It may have finished, or been adopted, since it was found.
+                if action.status().is_final() || !tx.is_orphan(&action, &driven)? {
+                    continue;
+                }
+                if !tx.owns(&action) {
                     let before = action.state.owner.replace(tx.run_id());
                     tx.record("adopted", action.about(), json!({ "from": before }))?;
                     tx.put_action(&action)?;
-                    adopted.push(action);
                 }
+                adopted.push(action);
             }
             Ok(adopted)
         })
@@ -99,7 +85,8 @@ impl Tx<'_> {
         let join = "INSERT INTO replicas VALUES ($1, $2, 0, '', 0) \
             ON CONFLICT (id) DO UPDATE SET run = excluded.run";
         self.execute(join, &[(&replica).into(), (&self.run_id()).into()])?;
-        self.renew_lease(REPLICA_LEASE.as_millis() as u64)
+        self.renew_lease(REPLICA_LEASE.as_millis() as u64)?;
+        self.fence_off_earlier_transactions()
     }
 
     pub(super) fn heartbeat(&mut self) -> Result<()> {
@@ -128,66 +115,38 @@ impl Tx<'_> {
         self.record("lease_regained", Subject::default(), json!({}))
     }
 
-    /// The wall time by which stored budgets and denials are measured, in milliseconds. Replicas use the
-    /// database's clock, so that one replica's wrong clock cannot end a restriction for all of them.
-    pub(super) fn shared_now_ms(&mut self) -> Result<i64> {
-        if self.is_single_server() {
-            return Ok(self.clock().now().as_millisecond());
-        }
-        let now = self.query(&format!("SELECT {NOW_MS}"), &[])?.first::<i64>()?;
-        now.ok_or_else(|| LedgerError::Database("it did not tell the time".into()))
+    /// The SQL to which a statement adds a [`time_from_now`](Self::time_from_now). Replicas use the database's
+    /// clock, so that one replica's wrong clock cannot end a budget or a denial for all of them.
+    pub(super) fn time_origin(&self) -> &'static str {
+        if self.is_single_server() { "0" } else { NOW_MS }
     }
 
-    /// Tells the other replicas that something has changed.
-    pub(super) fn broadcast(&mut self, id: &Id) -> Result<()> {
-        if !self.is_single_server() {
-            let append = "INSERT INTO changes SELECT coalesce(max(position), 0) + 1, $1, $2 FROM changes";
-            self.execute(append, &[id.into(), (&self.run_id()).into()])?;
-        }
-        Ok(())
-    }
-
-    /// Returns the ids that other replicas have changed after the feed position `seen`, and advances `seen`.
-    /// Returns `None` if the feed no longer reaches back that far.
-    pub(super) fn read_feed(&mut self, seen: &mut u64) -> Result<Option<Vec<Id>>> {
-        let select = "SELECT position, id, run FROM changes WHERE position >= $1 ORDER BY position";
-        let rows: Vec<ChangeRow> = self.query(select, &[(*seen).into()])?.all()?;
-        let last_read = *seen;
-        *seen = rows.last().map_or(0, |last| last.position);
-
-        // The query includes the last entry that was read, so its absence shows a gap. Positions start at 1.
-        let has_gap = match rows.first() {
-            Some(first) => first.position != last_read.max(1),
-            None => last_read != 0,
-        };
-        if has_gap {
-            return Ok(None);
-        }
-        let own_run = self.run_id();
-        let from_others = rows.into_iter().filter(|row| row.position > last_read && row.run != own_run);
-        Ok(Some(from_others.map(|row| row.id).collect()))
+    pub(super) fn time_from_now(&self, milliseconds: i64) -> Cell {
+        let now = if self.is_single_server() { self.clock().now().as_millisecond() } else { 0 };
+        (now + milliseconds).into()
     }
 
     /// Sets the lease to end in `milliseconds`. Also stores the head of this replica's audit chain in the
     /// database, where it survives the loss of the replica's disk.
     fn renew_lease(&mut self, milliseconds: u64) -> Result<()> {
         let Some(replica) = self.replica() else { return Ok(()) };
-        let (head, records) = self.audit_head();
-        let renew = format!(
-            "UPDATE replicas SET lease = {NOW_MS} + $1, head = $2, records = $3 \
-             WHERE id = $4 AND run = $5 RETURNING id"
-        );
-        let renewed = self.query(
-            &renew,
-            &[milliseconds.into(), head.into(), records.into(), (&replica).into(), (&self.run_id()).into()],
-        )?;
-        if renewed.is_empty() {
+        let run: Option<Id> =
+            self.query("SELECT run FROM replicas WHERE id = $1", &[(&replica).into()])?.first()?;
+        if run != Some(self.run_id()) {
             return Err(LedgerError::DuplicateReplica);
         }
-        self.execute(
-            "DELETE FROM changes WHERE position < (SELECT max(position) FROM changes) - $1",
-            &[FEED_LENGTH.into()],
-        )
+        let (head, records) = self.audit_head();
+        let renew =
+            format!("UPDATE replicas SET lease = {NOW_MS} + $1, head = $2, records = $3 WHERE id = $4");
+        self.execute(&renew, &[milliseconds.into(), head.into(), records.into(), (&replica).into()])?;
+        self.trim_feed()
+    }
+
+    fn is_orphan(&mut self, action: &Action, driven: impl Fn(&Id) -> bool) -> Result<bool> {
+        if self.owns(action) {
+            return Ok(action.status() == Status::InProgress && !driven(&action.id));
+        }
+        self.owner_is_dead(action)
     }
 
     /// A suspended replica may resume, so an owner counts as dead only when its lease has ended and it can

@@ -9,11 +9,12 @@ use std::time::Duration;
 use ifmatch_vault::Digest;
 
 use super::Result;
-use super::database::{FromRow, Row};
+use super::database::{Cell, FromRow, Row};
 use super::rows::{Action, Status};
 use super::store::Effect;
 use super::tx::Tx;
 use crate::base::{Clock, Id};
+use crate::policy::Budget;
 
 /// How long spending is kept. No budget's period is longer.
 const SPENDING_KEPT: Duration = Duration::from_secs(31 * 24 * 60 * 60);
@@ -115,16 +116,24 @@ impl FromRow for DenialRow {
 }
 
 impl Tx<'_> {
-    pub(super) fn is_locked(&mut self, target: &Digest) -> Result<bool> {
+    /// Those of the targets that are locked.
+    pub(super) fn locked_among(&mut self, targets: &[Digest]) -> Result<HashSet<Digest>> {
+        let targets = targets.iter().copied();
         if self.is_single_server() {
-            return Ok(self.store.restrictions.locked.contains(target));
+            return Ok(targets.filter(|target| self.store.restrictions.locked.contains(target)).collect());
         }
-        let locks = self.query("SELECT action FROM locks WHERE target = $1", &[(*target).into()])?;
-        Ok(!locks.is_empty())
+        let select = "SELECT target FROM locks WHERE target = ANY($1) ORDER BY target";
+        Ok(self.query(select, &[targets.collect()])?.all()?.into_iter().collect::<HashSet<Digest>>())
     }
 
     /// Locks the targets for an action. Each target comes with its position in the action's plan.
     pub(super) fn lock_targets(&mut self, action: &Id, targets: &[(usize, Digest)]) -> Result<()> {
+        if !self.is_single_server() {
+            let (positions, targets): (Vec<usize>, Vec<Digest>) = targets.iter().copied().unzip();
+            let insert = "INSERT INTO locks SELECT unnest($1::text[]), $2, unnest($3::bigint[])";
+            return self
+                .execute(insert, &[Cell::from_iter(targets), action.into(), Cell::from_iter(positions)]);
+        }
         for &(position, target) in targets {
             self.execute(
                 "INSERT INTO locks VALUES ($1, $2, $3)",
@@ -171,27 +180,36 @@ impl Tx<'_> {
         self.execute(untried, &[action.into()])
     }
 
-    /// How many targets of `operation` were confirmed in the last `period`.
-    pub(super) fn spent_within(&mut self, operation: &str, period: Duration) -> Result<usize> {
+    /// True if `targets` more would take the confirmed targets of `operation` past its budget.
+    pub(super) fn exceeds_budget(&mut self, operation: &str, budget: Budget, targets: usize) -> Result<bool> {
+        let Some(most_spent) = budget.targets.checked_sub(targets) else { return Ok(true) };
         if self.is_single_server() {
-            let since = milliseconds(self.clock().elapsed()) - milliseconds(period);
-            let Some(spendings) = self.store.restrictions.spending.get(operation) else { return Ok(0) };
-            let mut total: usize = 0;
-            for spending in spendings.iter().rev().take_while(|spending| spending.at > since) {
-                total = total.saturating_add(spending.targets);
-            }
-            return Ok(total);
+            return Ok(self.spent_within(operation, budget.per) > most_spent);
         }
-        // In PostgreSQL a sum of BIGINTs is a NUMERIC, and a sum of no rows is NULL.
-        let sum = "SELECT CAST(coalesce(sum(targets), 0) AS BIGINT) FROM spending \
-            WHERE operation = $1 AND spent > $2";
-        let since = self.shared_now_ms()? - milliseconds(period);
-        self.query(sum, &[operation.into(), since.into()])?.one()
+        // Unlike the sum itself, this answer can be predicted.
+        let over = format!(
+            "SELECT operation FROM spending WHERE operation = $1 AND spent > {} + $2 \
+             GROUP BY operation HAVING sum(targets) > CAST($3 AS BIGINT)",
+            self.time_origin()
+        );
+        let since = self.time_from_now(-milliseconds(budget.per));
+        Ok(!self.query(&over, &[operation.into(), since, most_spent.into()])?.is_empty())
+    }
+
+    /// How many targets of `operation` a single server has confirmed in the last `period`.
+    pub(super) fn spent_within(&self, operation: &str, period: Duration) -> usize {
+        let since = milliseconds(self.clock().elapsed()) - milliseconds(period);
+        let Some(spendings) = self.store.restrictions.spending.get(operation) else { return 0 };
+        let mut total: usize = 0;
+        for spending in spendings.iter().rev().take_while(|spending| spending.at > since) {
+            total = total.saturating_add(spending.targets);
+        }
+        total
     }
 
     pub(super) fn spend_budget(&mut self, action: &Action) -> Result<()> {
-        let row = [action.operation.as_str().into(), self.shared_now_ms()?.into(), action.targets.into()];
-        self.execute("INSERT INTO spending VALUES ($1, $2, $3)", &row)?;
+        let row = [action.operation.as_str().into(), self.time_from_now(0), action.targets.into()];
+        self.execute(&format!("INSERT INTO spending VALUES ($1, {} + $2, $3)", self.time_origin()), &row)?;
         let at = milliseconds(self.clock().elapsed());
         self.restrict(&action.id, |restrictions| {
             let spending = Spending { action: Some(action.id.clone()), at, targets: action.targets };
@@ -200,15 +218,14 @@ impl Tx<'_> {
         Ok(())
     }
 
-    /// Starts a denial that lasts until its card would have expired. Returns the wall time of its end, in
-    /// milliseconds, for the action's row.
-    pub(super) fn start_denial(&mut self, action: &Action) -> Result<i64> {
+    /// Starts a denial that lasts until its card would have expired. Returns how many milliseconds that is.
+    pub(super) fn start_denial(&mut self, action: &Action) -> i64 {
         let left = self.clock().until(action.expires);
         let until = self.clock().elapsed() + left;
         self.restrict(&action.id, |restrictions| {
             restrictions.denials.push(Denial { action: action.clone(), until })
         });
-        Ok(self.shared_now_ms()? + milliseconds(left))
+        milliseconds(left)
     }
 
     /// Finds a denied action whose denial still applies.
@@ -225,20 +242,16 @@ impl Tx<'_> {
             return Ok(current.map(|denial| denial.action.clone()));
         }
         // The status is a literal, because the partial indexes are not used for a bound value.
-        let now = self.shared_now_ms()?.into();
-        let denied = match of {
-            DenialOf::Call(call) => self.actions(
-                "SELECT id FROM actions WHERE call = $1 AND status = 'denied' AND finished > $2",
-                &[call.into(), now],
-            )?,
-            DenialOf::Subject(subject) => self.actions(
-                "SELECT id FROM actions WHERE subject = $1 AND status = 'denied' AND finished > $2",
-                &[subject.into(), now],
-            )?,
-            DenialOf::AnySubject(_) => {
-                self.actions("SELECT id FROM actions WHERE status = 'denied' AND finished > $1", &[now])?
-            }
+        let (condition, value) = match of {
+            DenialOf::Call(call) => ("call = $1", call.into()),
+            DenialOf::Subject(subject) => ("subject = $1", subject.into()),
+            DenialOf::AnySubject(subjects) => ("subject = ANY($1)", subjects.iter().copied().collect()),
         };
+        let select = format!(
+            "SELECT id, sealed FROM actions WHERE {condition} AND status = 'denied' AND finished > {} ORDER BY id",
+            self.time_origin()
+        );
+        let denied = self.actions(&select, &[value])?;
         Ok(denied.into_iter().find(|action| action.status() == Status::Denied && applies(action)))
     }
 
@@ -296,8 +309,8 @@ impl Tx<'_> {
     pub(super) fn sweep_restrictions(&mut self) -> Result<()> {
         let clock = self.clock().clone();
         self.store.restrictions.sweep(&clock);
-        let old = self.shared_now_ms()? - milliseconds(SPENDING_KEPT);
-        self.execute("DELETE FROM spending WHERE spent < $1", &[old.into()])
+        let delete = format!("DELETE FROM spending WHERE spent < {} + $1", self.time_origin());
+        self.execute(&delete, &[self.time_from_now(-milliseconds(SPENDING_KEPT))])
     }
 
     /// Adds an action's restrictions to a single server's memory, in a way that a rollback can undo.

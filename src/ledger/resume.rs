@@ -3,43 +3,34 @@
 
 use std::sync::Arc;
 
-use ifmatch_vault::Digest;
 use serde_json::json;
 
-use super::database::{FromRow, Row};
+use super::database::SealedRow;
 use super::endings::ENDINGS;
+use super::feed::FeedEntry;
 use super::grants::GRANTS;
 use super::passkeys::{PASSKEYS, SPENT_CHALLENGES};
 use super::pause::PAUSES;
-use super::rows::{Action, Session};
+use super::rows::Action;
 use super::sessions::REVOKED;
 use super::sign_ins::SIGN_INS;
 use super::standing::STOPPED;
 use super::store::MemoryRow;
 use super::tx::Tx;
 use super::{LedgerError, Result};
-use crate::base::Id;
 
 /// The id of a row that only the ledger's own vault can unseal, which shows whose ledger this is.
 const VAULT: &str = "vault";
-
-/// A row of `sessions` or `actions`.
-struct SealedRow {
-    id: Id,
-    sealed: Vec<u8>,
-}
-
-impl FromRow for SealedRow {
-    fn from_row(mut row: Row<'_>) -> Result<Self> {
-        Ok(Self { id: row.take("id")?, sealed: row.take("sealed")? })
-    }
-}
 
 impl Tx<'_> {
     /// Loads the state that the previous process left. Its sessions continue. Its open cards and grants
     /// continue among replicas, but a single server ends them.
     pub(super) fn resume(&mut self) -> Result<()> {
         self.check_vault()?;
+        if !self.is_single_server() {
+            let feed_end = self.feed_end()?;
+            self.store.published.set_feed_position(feed_end);
+        }
         self.join()?;
         self.requeue_outbox()?;
         let pauses = self.pauses()?;
@@ -66,7 +57,7 @@ impl Tx<'_> {
         Ok(())
     }
 
-    /// Brings memory up to date at the start of each batch.
+    /// Brings memory up to date before a batch. It writes only if the last commit is in doubt, or for a single server.
     pub(super) fn catch_up(&mut self) -> Result<()> {
         if self.store.in_doubt {
             self.requeue_outbox()?;
@@ -74,16 +65,19 @@ impl Tx<'_> {
         if self.is_single_server() {
             return self.follow_clock_step();
         }
-        let mut seen = self.store.feed_position;
+        let mut seen = self.store.published.feed_position();
         match self.read_feed(&mut seen)? {
-            Some(changed) if !self.store.in_doubt => {
-                for id in &changed {
-                    self.apply_remote_change(id)?;
+            Some(entries) if !self.store.in_doubt => {
+                for entry in entries {
+                    self.apply_remote_change(entry)?;
                 }
             }
             _ => self.reload()?,
         }
-        self.store.feed_position = seen;
+        self.store.published.set_feed_position(seen);
+        if self.store.in_doubt {
+            self.fence_off_earlier_transactions()?;
+        }
         Ok(())
     }
 
@@ -101,7 +95,7 @@ impl Tx<'_> {
     fn reload(&mut self) -> Result<()> {
         let mut sessions = Vec::new();
         for row in self.query("SELECT id, sealed FROM sessions", &[])?.all::<SealedRow>()? {
-            let session: Session = self.unseal(&format!("session {}", row.id), &row.sealed)?;
+            let session = self.unseal_session(row)?;
             self.set_in_memory(&session.id, Some(MemoryRow::Session(session.clone())));
             sessions.push(Arc::new(session));
         }
@@ -109,25 +103,28 @@ impl Tx<'_> {
         self.store.published.replace_sessions(|_| true, sessions);
         self.load_revoked()?;
         self.store.published.announce_all();
+        // A pause may be among the changes that were missed.
+        self.store.published.announce(PAUSES.into());
         Ok(())
     }
 
     /// Another replica has already committed the change, so it is published without waiting for our commit.
-    fn apply_remote_change(&mut self, id: &Id) -> Result<()> {
+    fn apply_remote_change(&mut self, FeedEntry { id, session: sealed, .. }: FeedEntry) -> Result<()> {
         if id.as_str().starts_with("ses_") {
-            let session = self.session(id)?.map(Arc::new);
-            self.store.published.replace_sessions(|session| session.id == *id, session);
+            let row = (!sealed.is_empty()).then(|| SealedRow { id: id.clone(), sealed });
+            let session = row.map(|row| self.unseal_session(row)).transpose()?;
+            self.store.published.replace_sessions(|session| session.id == id, session.map(Arc::new));
         } else if id.as_str() == REVOKED {
             self.load_revoked()?;
         } else if id.as_str() == ENDINGS {
             self.load_endings()?;
         }
-        self.store.published.announce(id.clone());
+        self.store.published.announce(id);
         Ok(())
     }
 
     fn load_revoked(&mut self) -> Result<()> {
-        let revoked: Vec<Digest> = self.query("SELECT identity FROM revoked", &[])?.all()?;
+        let revoked = self.revoked()?;
         self.store.published.revoke(revoked);
         Ok(())
     }

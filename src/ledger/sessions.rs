@@ -1,5 +1,6 @@
 //! Opening, authorising and ending sessions.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use ifmatch_vault::Digest;
@@ -113,12 +114,13 @@ impl Ledger {
     pub async fn revoke(&self, identities: Vec<Digest>) -> Result<()> {
         self.published.revoke(identities.iter().copied());
         self.transact(move |tx| {
-            for identity in &identities {
-                let insert = "INSERT INTO revoked VALUES ($1) ON CONFLICT DO NOTHING RETURNING identity";
-                let inserted = tx.query(insert, &[(*identity).into()])?;
-                if !inserted.is_empty() {
-                    tx.announce(&REVOKED.into())?;
-                }
+            let stored: HashSet<Digest> = tx.revoked()?.into_iter().collect();
+            let new: HashSet<_> = identities.iter().filter(|identity| !stored.contains(identity)).collect();
+            for &identity in &new {
+                tx.execute("INSERT INTO revoked VALUES ($1)", &[(*identity).into()])?;
+            }
+            if !new.is_empty() {
+                tx.announce(&REVOKED.into())?;
             }
             for session in tx.sessions() {
                 if identities.contains(&session.agent_identity) {
@@ -147,7 +149,7 @@ impl Ledger {
     pub async fn end_sessions(
         &self,
         details: Value,
-        ends: impl Fn(&Session) -> bool + Send + 'static,
+        ends: impl Fn(&Session) -> bool + Clone + Send + 'static,
     ) -> Result<usize> {
         self.transact(move |tx| {
             let ending: Vec<_> = tx.sessions().into_iter().filter(|session| ends(session)).collect();
@@ -180,21 +182,24 @@ impl Tx<'_> {
         if not_lapsed >= limits.sessions {
             return Ok(Err(LimitReached { limit: "sessions", value: limits.sessions }));
         }
-        if session.status == SessionStatus::Pending && self.open_cards(&session.agent)? >= limits.open_cards {
+        if session.status == SessionStatus::Pending && self.has_waiting(&session.agent, limits.open_cards)? {
             return Ok(Err(LimitReached { limit: "open_cards", value: limits.open_cards }));
         }
         Ok(Ok(()))
     }
 
-    /// Counts what this agent has waiting for a decision: its open cards and its pending sessions.
-    pub(super) fn open_cards(&mut self, agent: &str) -> Result<usize> {
-        let cards = self.count_open_cards(agent)?;
+    pub(super) fn revoked(&mut self) -> Result<Vec<Digest>> {
+        self.query("SELECT identity FROM revoked ORDER BY identity", &[])?.all()
+    }
+
+    /// True if at least `count` open cards and pending sessions of this agent are waiting for a decision.
+    pub(super) fn has_waiting(&mut self, agent: &str, count: usize) -> Result<bool> {
         let pending = self
             .sessions_of(agent)
             .iter()
             .filter(|session| session.status == SessionStatus::Pending && !session.has_lapsed())
             .count();
-        Ok(cards + pending)
+        self.has_open_cards(agent, count.saturating_sub(pending))
     }
 
     fn sessions_of(&self, agent: &str) -> Vec<Arc<Session>> {
@@ -210,7 +215,7 @@ impl Tx<'_> {
     }
 
     pub(super) fn end_cards_and_grants(&mut self, session: &Session, why: &str) -> Result<()> {
-        let open = "SELECT id FROM actions WHERE status = 'confirmation_required' AND session = $1";
+        let open = "SELECT id, sealed FROM actions WHERE status = 'confirmation_required' AND session = $1 ORDER BY id";
         let cards = self.actions(open, &[(&session.id).into()])?;
         for mut card in cards {
             if card.is_open() {

@@ -12,6 +12,7 @@ use crate::base::text::escape_for_display;
 /// How many ids a message or a timeline entry spells out.
 const IDS_NAMED: usize = 5;
 
+#[derive(Clone)]
 pub struct Settlement {
     /// `Succeeded` or `Failed`.
     pub outcome: Status,

@@ -65,7 +65,7 @@ impl Ledger {
     }
 
     pub async fn sign_in(&self, token_hash: Digest) -> Result<Result<SignIn, SignInEnded>> {
-        self.transact(move |tx| {
+        self.read(move |tx| {
             let open: Vec<StoredSignIn> = tx.cached_switch(SIGN_INS)?;
             let Some(stored) = open.into_iter().find(|stored| stored.sign_in.token_hash == token_hash) else {
                 return Ok(Err(SignInEnded::Closed));

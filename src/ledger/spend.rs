@@ -15,6 +15,7 @@ use crate::base::Id;
 use crate::policy::{Budget, Mode};
 
 /// What a confirmation asks for.
+#[derive(Clone)]
 pub struct Claim {
     pub action: Id,
     pub session: Id,
@@ -25,6 +26,7 @@ pub struct Claim {
     pub budget: Option<Budget>,
 }
 
+#[derive(Clone)]
 pub struct ClaimedTarget {
     pub lock: Digest,
     /// The digest of the request that the card describes for this target.
@@ -67,7 +69,7 @@ impl Ledger {
         locks: Vec<Digest>,
         budget: Option<Budget>,
     ) -> Result<Result<(), Halt>> {
-        self.transact(move |tx| tx.admits(&session.agent, &operation, &locks, budget)).await
+        self.read(move |tx| tx.admits(&session.agent, &operation, &locks, budget)).await
     }
 
     /// In one transaction: checks the session, expiry and approval, takes all the locks or none, and
@@ -139,16 +141,14 @@ impl Tx<'_> {
         if self.pauses()?.stops(agent) {
             return Ok(Err(Halt::Paused));
         }
-        for (position, lock) in locks.iter().enumerate() {
-            if self.is_locked(lock)? {
-                return Ok(Err(Halt::Busy(position)));
-            }
+        let locked = self.locked_among(locks)?;
+        if let Some(position) = locks.iter().position(|lock| locked.contains(lock)) {
+            return Ok(Err(Halt::Busy(position)));
         }
-        if let Some(budget) = budget {
-            let spent = self.spent_within(operation, budget.per)?;
-            if spent.saturating_add(locks.len()) > budget.targets {
-                return Ok(Err(Halt::OverBudget));
-            }
+        if let Some(budget) = budget
+            && self.exceeds_budget(operation, budget, locks.len())?
+        {
+            return Ok(Err(Halt::OverBudget));
         }
         Ok(Ok(()))
     }

@@ -1,12 +1,13 @@
-//! Group commit. After a commit, audit records are copied to the log and waiting tasks are woken.
+//! What a transaction has besides its rows. After a commit, audit records are copied to the log and waiting tasks are
+//! woken.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use ifmatch_vault::{Cipher, Digest};
 use serde_json::value::RawValue;
-use tokio::sync::oneshot;
 
+use super::Result;
 use super::database::Database;
 use super::endings::SessionEnding;
 use super::pause::Pauses;
@@ -14,12 +15,10 @@ use super::restrictions::Restrictions;
 use super::rows::{Action, Session};
 use super::tx::Tx;
 use super::watch::Published;
-use super::{LedgerError, Result};
 use crate::audit::{AuditLog, Copied, Record};
 use crate::base::{Clock, Id};
 
 pub(super) struct Store {
-    pub database: Box<dyn Database>,
     pub cipher: Cipher,
     pub clock: Clock,
     pub published: Arc<Published>,
@@ -38,8 +37,6 @@ pub(super) struct Store {
     pub replica: Option<Id>,
     /// Identifies this process, and is new at each start.
     pub run_id: Id,
-    /// The position of the last entry that was read from the replicas' change feed.
-    pub feed_position: u64,
     /// True if the last commit reported a failure, in which case it may still have taken effect.
     pub in_doubt: bool,
 }
@@ -72,43 +69,22 @@ pub(super) enum Effect {
     Endings(Vec<SessionEnding>),
     /// The tasks that watch this id are to be woken.
     Changed(Id),
-}
-
-/// Sends a job's outcome to its caller, or the commit's error if the commit failed.
-type Reply = Box<dyn FnOnce(Result<()>) + Send>;
-/// Runs a job, unless it is given its batch's error. Returns the job's own error, if any, and its reply.
-type Work = Box<dyn FnOnce(Result<&mut Tx<'_>>) -> (Option<LedgerError>, Reply) + Send>;
-
-pub(super) struct Job(Work);
-
-impl Job {
-    pub fn new<T: Send + 'static>(
-        work: impl FnOnce(&mut Tx<'_>) -> Result<T> + Send + 'static,
-        reply: oneshot::Sender<Result<T>>,
-    ) -> Self {
-        Self(Box::new(move |tx| {
-            let outcome = tx.and_then(work);
-            let failure = outcome.as_ref().err().cloned();
-            let send_reply: Reply = Box::new(move |committed| {
-                // Sending fails only if the caller has stopped waiting.
-                let _ = reply.send(committed.and(outcome));
-            });
-            (failure, send_reply)
-        }))
-    }
+    /// Likewise, on every replica.
+    ActionChanged(Id),
+    /// An entry was added to the replicas' feed.
+    FeedGrew,
 }
 
 impl Store {
-    pub fn open(
-        database: Box<dyn Database>,
+    pub fn new(
         replica: Option<Id>,
+        run_id: Id,
         cipher: Cipher,
         log: Arc<AuditLog>,
         clock: Clock,
         published: Arc<Published>,
-    ) -> Result<Self> {
-        let mut store = Self {
-            database,
+    ) -> Self {
+        Self {
             cipher,
             clock,
             published,
@@ -119,39 +95,42 @@ impl Store {
             outbox_position: 0,
             log,
             replica,
-            run_id: Id::generate("run"),
-            feed_position: 0,
+            run_id,
             in_doubt: false,
-        };
-        store.database.begin()?;
-        Tx::new(&mut store).resume()?;
-        store.finish(Ok(()))?;
-        Ok(store)
+        }
     }
 
-    /// Runs the jobs in one transaction, and replies to each after it has committed or rolled back.
-    pub fn commit(&mut self, batch: Vec<Job>) {
-        let mut batch_outcome = self.begin();
-        let mut replies = Vec::with_capacity(batch.len());
-        for Job(work) in batch {
-            self.written = false;
-            let (failure, reply) = match &batch_outcome {
-                Ok(()) => work(Ok(&mut Tx::new(self))),
-                Err(error) => work(Err(error.clone())),
-            };
-            replies.push(reply);
-            // A failed job rolls back its whole batch, unless it only read a tampered row and wrote nothing.
-            // Failures are rare, and a savepoint for each job would slow all of them.
-            if let Some(error) = failure {
-                let only_read_tampered_row = matches!(error, LedgerError::Tampered) && !self.written;
-                if batch_outcome.is_ok() && !only_read_tampered_row {
-                    batch_outcome = Err(error);
-                }
-            }
+    /// Runs `work`, and then the statements that end every transaction. The caller commits them or rolls them back,
+    /// and calls [`finish`](Self::finish).
+    pub fn run(
+        &mut self,
+        database: &mut dyn Database,
+        work: impl FnOnce(&mut Tx<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let mut tx = Tx::new(self, database);
+        work(&mut tx)?;
+        if !tx.is_single_server() {
+            tx.notify_replicas()?;
         }
-        let committed = self.finish(batch_outcome);
-        for reply in replies {
-            reply(committed.clone());
+        // Records that the log has synced are deleted only when new ones are added, so that the outbox
+        // always keeps its last record.
+        if tx.store.has_records() {
+            let synced = [tx.store.outbox_name().into(), tx.store.log.synced_from_ledger().into()];
+            tx.execute("DELETE FROM outbox WHERE replica = $1 AND position <= $2", &synced)?;
+        }
+        Ok(())
+    }
+
+    /// Applies the transaction's effects if it has committed, and otherwise undoes them.
+    pub fn finish(&mut self, committed: &Result<()>) {
+        self.in_doubt = committed.is_err();
+        if self.in_doubt {
+            return self.undo_effects();
+        }
+        let has_records = self.has_records();
+        self.apply_effects();
+        if has_records {
+            self.log.write_out();
         }
     }
 
@@ -165,37 +144,8 @@ impl Store {
         format!("outbox {} {position}", self.outbox_name())
     }
 
-    fn begin(&mut self) -> Result<()> {
-        self.database.begin()?;
-        Tx::new(self).catch_up()
-    }
-
-    /// Commits and applies the transaction's effects. If the batch or the commit failed, rolls both back.
-    fn finish(&mut self, batch_outcome: Result<()>) -> Result<()> {
-        let has_records = self.effects.iter().any(|effect| matches!(effect, Effect::Recorded(..)));
-        let committed = batch_outcome.and_then(|()| self.commit_database(has_records));
-        self.in_doubt = committed.is_err();
-        if let Err(error) = committed {
-            let _ = self.database.run("ROLLBACK", &[]);
-            self.undo_effects();
-            return Err(error);
-        }
-        self.apply_effects();
-        if has_records {
-            self.log.write_out();
-        }
-        Ok(())
-    }
-
-    fn commit_database(&mut self, has_records: bool) -> Result<()> {
-        // Records that the log has synced are deleted only when new ones are added, so that the outbox
-        // always keeps its last record.
-        if has_records {
-            let synced = [self.outbox_name().into(), self.log.synced_from_ledger().into()];
-            self.database.run("DELETE FROM outbox WHERE replica = $1 AND position <= $2", &synced)?;
-        }
-        self.database.run("COMMIT", &[])?;
-        Ok(())
+    fn has_records(&self) -> bool {
+        self.effects.iter().any(|effect| matches!(effect, Effect::Recorded(..)))
     }
 
     fn apply_effects(&mut self) {
@@ -209,12 +159,13 @@ impl Store {
                 }
                 Effect::Session(token_hash, session) => self.published.set_session(token_hash, session),
                 Effect::Endings(endings) => self.published.endings.store(Arc::new(endings)),
-                Effect::Changed(id) => self.published.announce(id),
+                Effect::Changed(id) | Effect::ActionChanged(id) => self.published.announce(id),
+                Effect::FeedGrew => self.published.set_feed_position(self.published.feed_position() + 1),
             }
         }
     }
 
-    fn undo_effects(&mut self) {
+    pub fn undo_effects(&mut self) {
         for effect in self.effects.drain(..).rev() {
             match effect {
                 Effect::MemoryChanged(id, Some(before)) => {
@@ -224,6 +175,7 @@ impl Store {
                     self.memory.remove(&id);
                 }
                 Effect::Restricted(action) => self.restrictions.roll_back(&action),
+                Effect::Recorded(position, _) => self.outbox_position = position.saturating_sub(1),
                 _ => {}
             }
         }

@@ -232,7 +232,7 @@ async fn setting_the_clock_either_way_lifts_no_denial_and_renews_no_budget() {
         ledger.sweep(HOUR).await.unwrap();
         let history =
             ledger.history(Digest::default(), denied.session.clone(), RepeatOf::Nothing).await.unwrap();
-        let spent = ledger.transact(|tx| tx.spent_within("s.a", HOUR)).await.unwrap();
+        let spent = ledger.transact(|tx| Ok(tx.spent_within("s.a", HOUR))).await.unwrap();
         (history.denied.is_some(), spent)
     };
     for hours in [24 * 365, -24 * 365 * 2] {

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::cards::CardContent;
-use super::database::{Cell, FromRow, Row, Rows};
+use super::database::{Cell, Database, FromRow, Query, Row, Rows, SealedRow};
 use super::pause::{PAUSES, Pauses};
 use super::rows::{Action, Item, Session, Status, TimelineEntry};
 use super::store::{Effect, MemoryRow, Store};
@@ -16,8 +16,14 @@ use super::{LedgerError, Result};
 use crate::audit::{Record, Subject};
 use crate::base::{Clock, Id, to_json, to_raw_json};
 
+const SELECT_SESSION: &str = "SELECT sealed FROM sessions WHERE id = $1";
+const SELECT_ACTION: &str = "SELECT sealed FROM actions WHERE id = $1";
+const SELECT_ITEM: &str = "SELECT sealed FROM items WHERE action = $1 AND position = $2";
+const SELECT_SWITCH: &str = "SELECT sealed FROM switches WHERE id = $1";
+
 pub(super) struct Tx<'a> {
     pub store: &'a mut Store,
+    database: &'a mut dyn Database,
 }
 
 /// A row of a table whose rows are numbered: `items` or `outbox`.
@@ -33,8 +39,8 @@ impl FromRow for NumberedRow {
 }
 
 impl<'a> Tx<'a> {
-    pub fn new(store: &'a mut Store) -> Self {
-        Self { store }
+    pub fn new(store: &'a mut Store, database: &'a mut dyn Database) -> Self {
+        Self { store, database }
     }
 
     pub fn clock(&self) -> &Clock {
@@ -54,16 +60,12 @@ impl<'a> Tx<'a> {
     }
 
     pub fn query(&mut self, sql: &str, values: &[Cell]) -> Result<Rows> {
-        if !sql.starts_with("SELECT") {
-            self.store.written = true;
-        }
-        self.store.database.run(sql, values)
+        self.database.query(sql, values)
     }
 
-    /// Runs a statement that returns no rows.
     pub fn execute(&mut self, sql: &str, values: &[Cell]) -> Result<()> {
-        self.query(sql, values)?;
-        Ok(())
+        self.store.written = true;
+        self.database.execute(sql, values)
     }
 
     /// Runs a query for one sealed cell and unseals it. Returns `None` if there is no such row.
@@ -121,7 +123,14 @@ impl<'a> Tx<'a> {
         if self.is_single_server() {
             return Ok(None);
         }
-        self.query_sealed(&format!("session {id}"), "SELECT sealed FROM sessions WHERE id = $1", &[id.into()])
+        self.query_sealed(&format!("session {id}"), SELECT_SESSION, &[id.into()])
+    }
+
+    /// Unseals a row of `sessions` that another query returned.
+    pub fn unseal_session(&mut self, SealedRow { id, sealed }: SealedRow) -> Result<Session> {
+        let session = self.unseal(&format!("session {id}"), &sealed)?;
+        self.predict_sealed(SELECT_SESSION, &[(&id).into()], Some(&sealed.into()));
+        Ok(session)
     }
 
     /// The open sessions, as the earlier jobs of this batch have left them.
@@ -142,6 +151,7 @@ impl<'a> Tx<'a> {
         self.set_in_memory(&session.id, Some(MemoryRow::Session(session.clone())));
         let upsert =
             "INSERT INTO sessions VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET sealed = excluded.sealed";
+        self.predict_sealed(SELECT_SESSION, &[(&session.id).into()], Some(&sealed));
         self.execute(upsert, &[(&session.id).into(), sealed])?;
         self.store.effects.push(Effect::Session(session.token_hash, Some(Arc::new(session.clone()))));
         self.announce(&session.id)
@@ -149,15 +159,29 @@ impl<'a> Tx<'a> {
 
     pub fn remove_session(&mut self, session: &Session) -> Result<()> {
         self.set_in_memory(&session.id, None);
+        self.predict_sealed(SELECT_SESSION, &[(&session.id).into()], None);
         self.execute("DELETE FROM sessions WHERE id = $1", &[(&session.id).into()])?;
         self.store.effects.push(Effect::Session(session.token_hash, None));
         self.announce(&session.id)
     }
 
-    /// Loads an action and brings it up to date: a card that is past its time, or whose grant has ended, is
-    /// expired, and a card that is still open loses the approvals of passkeys that were removed.
     pub fn action(&mut self, id: &Id) -> Result<Option<Action>> {
-        let Some(mut action) = self.find_action(id)? else { return Ok(None) };
+        self.find_action(id)?.map(|action| self.bring_up_to_date(action)).transpose()
+    }
+
+    /// As [`action`](Self::action), for a row of `actions` that another query returned.
+    pub fn action_in(&mut self, row: &SealedRow) -> Result<Option<Action>> {
+        // A single server does not trust the row to be the latest.
+        if self.is_single_server() {
+            return self.action(&row.id);
+        }
+        let action = self.unseal(&format!("action {}", row.id), &row.sealed)?;
+        self.bring_up_to_date(action).map(Some)
+    }
+
+    /// A card that is past its time, or whose grant has ended, is expired. A card that is still open loses the
+    /// approvals of passkeys that were removed.
+    fn bring_up_to_date(&mut self, mut action: Action) -> Result<Action> {
         if action.is_open() && self.clock().passed(action.expires) {
             self.expire(&mut action, "its time ran out")?;
         }
@@ -168,14 +192,14 @@ impl<'a> Tx<'a> {
             let is_removed = |passkey| self.store.published.is_revoked(&passkey);
             action.state.approvals.retain(|approval| !approval.passkey.is_some_and(is_removed));
         }
-        Ok(Some(action))
+        Ok(action)
     }
 
-    /// Loads the actions whose ids a query returns. An action that was tampered with is left out.
+    /// Loads the actions whose `id` and `sealed` a query returns. An action that was tampered with is left out.
     pub fn actions(&mut self, sql: &str, values: &[Cell]) -> Result<Vec<Action>> {
         let mut actions = Vec::new();
-        for id in self.query(sql, values)?.all::<Id>()? {
-            match self.action(&id) {
+        for row in self.query(sql, values)?.all::<SealedRow>()? {
+            match self.action_in(&row) {
                 Err(LedgerError::Tampered) => {}
                 Err(error) => return Err(error),
                 Ok(None) => {}
@@ -201,7 +225,10 @@ impl<'a> Tx<'a> {
             }
             actions
         } else {
-            self.actions("SELECT id FROM actions WHERE status = $1", &[status.word().into()])?
+            self.actions(
+                "SELECT id, sealed FROM actions WHERE status = $1 ORDER BY id",
+                &[status.word().into()],
+            )?
         };
         // Loading a card may have expired it.
         actions.retain(|action| action.status() == status);
@@ -213,8 +240,8 @@ impl<'a> Tx<'a> {
     pub fn unfinished_calls(&mut self, call: Digest, session: &Id) -> Result<Vec<Action>> {
         let is_same = |action: &Action| action.call == call && action.session == *session;
         if !self.is_single_server() {
-            let select = "SELECT id FROM actions \
-                WHERE status IN ('confirmation_required', 'in_progress', 'unknown') AND call = $1 AND session = $2";
+            let select = "SELECT id, sealed FROM actions WHERE call = $1 AND session = $2 \
+                AND status IN ('confirmation_required', 'in_progress', 'unknown') ORDER BY id";
             return Ok(self
                 .actions(select, &[call.into(), session.into()])?
                 .into_iter()
@@ -229,13 +256,16 @@ impl<'a> Tx<'a> {
         ids.iter().filter_map(|id| self.action(id).transpose()).collect()
     }
 
-    /// How many cards this agent has open.
-    pub fn count_open_cards(&mut self, agent: &str) -> Result<usize> {
+    /// True if this agent has at least `count` cards open.
+    pub fn has_open_cards(&mut self, agent: &str, count: usize) -> Result<bool> {
+        let Some(skipped) = count.checked_sub(1) else { return Ok(true) };
         if self.is_single_server() {
-            return Ok(self.actions_in_memory().filter(|card| card.is_open() && card.agent == agent).count());
+            let mut open = self.actions_in_memory().filter(|card| card.is_open() && card.agent == agent);
+            return Ok(open.nth(skipped).is_some());
         }
-        let count = "SELECT count(*) FROM actions WHERE status = 'confirmation_required' AND agent = $1";
-        self.query(count, &[agent.into()])?.one()
+        // Unlike a count, this answer can be predicted.
+        let select = "SELECT agent FROM actions WHERE status = 'confirmation_required' AND agent = $1 LIMIT 1 OFFSET $2";
+        Ok(!self.query(select, &[agent.into(), skipped.into()])?.is_empty())
     }
 
     pub fn put_action(&mut self, action: &Action) -> Result<()> {
@@ -247,13 +277,20 @@ impl<'a> Tx<'a> {
         }
         // A denied action counts as finished only when its denial ends.
         let finished = match action.status() {
-            Status::Denied => self.start_denial(action)?.into(),
-            status if status.is_final() => self.clock().now().into(),
+            Status::Denied => {
+                let left = self.start_denial(action);
+                self.time_from_now(left)
+            }
+            status if status.is_final() => self.time_from_now(0),
             _ => Cell::Null,
         };
+        self.predict_sealed(SELECT_ACTION, &[(&action.id).into()], Some(&sealed));
         self.execute(
-            "INSERT INTO actions VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT (id) DO UPDATE \
-             SET status = excluded.status, finished = excluded.finished, sealed = excluded.sealed",
+            &format!(
+                "INSERT INTO actions VALUES ($1, $2, $3, $4, $5, $6, $7, {} + $8, $9) ON CONFLICT (id) DO UPDATE \
+                 SET status = excluded.status, finished = excluded.finished, sealed = excluded.sealed",
+                self.time_origin()
+            ),
             &[
                 (&action.id).into(),
                 (&action.session).into(),
@@ -266,7 +303,8 @@ impl<'a> Tx<'a> {
                 sealed,
             ],
         )?;
-        self.announce(&action.id)
+        self.store.effects.push(Effect::ActionChanged(action.id.clone()));
+        Ok(())
     }
 
     pub fn expire(&mut self, action: &mut Action, why: &str) -> Result<()> {
@@ -292,8 +330,7 @@ impl<'a> Tx<'a> {
     }
 
     pub fn item(&mut self, id: &Id, position: usize) -> Result<Option<Item>> {
-        let select = "SELECT sealed FROM items WHERE action = $1 AND position = $2";
-        self.query_sealed(&format!("item {id} {position}"), select, &[id.into(), position.into()])
+        self.query_sealed(&format!("item {id} {position}"), SELECT_ITEM, &[id.into(), position.into()])
     }
 
     pub fn items(&mut self, id: &Id) -> Result<Vec<(usize, Item)>> {
@@ -310,6 +347,7 @@ impl<'a> Tx<'a> {
         let sealed = self.seal(&format!("item {id} {position}"), item);
         let upsert = "INSERT INTO items VALUES ($1, $2, $3) \
             ON CONFLICT (action, position) DO UPDATE SET sealed = excluded.sealed";
+        self.predict_sealed(SELECT_ITEM, &[id.into(), position.into()], Some(&sealed));
         self.execute(upsert, &[id.into(), position.into(), sealed])
     }
 
@@ -328,13 +366,14 @@ impl<'a> Tx<'a> {
 
     /// Reads a row of `switches`, the table of settings that apply to the whole ledger.
     pub fn switch<T: DeserializeOwned>(&mut self, id: &str) -> Result<Option<T>> {
-        self.query_sealed(id, "SELECT sealed FROM switches WHERE id = $1", &[id.into()])
+        self.query_sealed(id, SELECT_SWITCH, &[id.into()])
     }
 
     pub fn put_switch(&mut self, id: &str, value: &impl Serialize) -> Result<()> {
         let sealed = self.seal(id, value);
         let upsert =
             "INSERT INTO switches VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET sealed = excluded.sealed";
+        self.predict_sealed(SELECT_SWITCH, &[id.into()], Some(&sealed));
         self.execute(upsert, &[id.into(), sealed])
     }
 
@@ -365,7 +404,7 @@ impl<'a> Tx<'a> {
     /// Wakes the watchers of `id` after the commit, here and on every other replica.
     pub fn announce(&mut self, id: &Id) -> Result<()> {
         self.store.effects.push(Effect::Changed(id.clone()));
-        self.broadcast(id)
+        self.add_to_feed(id)
     }
 
     /// Encrypts a value and binds it to `place`, so that it cannot be moved to another row.
@@ -394,6 +433,12 @@ impl<'a> Tx<'a> {
         self.store.replica.is_none()
     }
 
+    fn predict_sealed(&mut self, select: &str, key: &[Cell], sealed: Option<&Cell>) {
+        if !self.is_single_server() {
+            self.database.predict(Query::new(select, key), Rows::of_one("sealed", sealed.cloned()));
+        }
+    }
+
     fn actions_in_memory(&self) -> impl Iterator<Item = &Action> {
         self.store.memory.values().filter_map(|row| match row {
             MemoryRow::Action(action) => Some(&**action),
@@ -409,8 +454,7 @@ impl<'a> Tx<'a> {
         if let Some(denied) = self.store.restrictions.denied(id) {
             return Ok(Some(denied.clone()));
         }
-        let select = "SELECT sealed FROM actions WHERE id = $1";
-        match self.query_sealed::<Action>(&format!("action {id}"), select, &[id.into()])? {
+        match self.query_sealed::<Action>(&format!("action {id}"), SELECT_ACTION, &[id.into()])? {
             // A single server has every unfinished action in memory, so this row is an old version that
             // someone restored.
             Some(action) if !action.status().is_final() && self.is_single_server() => {

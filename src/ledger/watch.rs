@@ -2,7 +2,7 @@
 //! and notifications for the tasks that wait for a change.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
 
 use arc_swap::ArcSwap;
@@ -22,6 +22,9 @@ pub(super) struct Published {
     waiting: Mutex<HashMap<Id, watch::Sender<()>>>,
     changes: broadcast::Sender<Id>,
     pause_changes: AtomicU64,
+    /// The last entry of the replicas' feed that has been applied here. Only the writer sets it.
+    feed_position: AtomicU64,
+    must_catch_up: AtomicBool,
 }
 
 /// Wakes when one session or action changes. Create it before reading the state, so that no change is missed.
@@ -40,6 +43,8 @@ impl Default for Published {
             waiting: Mutex::default(),
             changes: broadcast::Sender::new(1024),
             pause_changes: AtomicU64::new(0),
+            feed_position: AtomicU64::new(0),
+            must_catch_up: AtomicBool::new(false),
         }
     }
 }
@@ -89,6 +94,23 @@ impl Published {
 
     pub fn pause_changes(&self) -> u64 {
         self.pause_changes.load(Ordering::SeqCst)
+    }
+
+    pub fn feed_position(&self) -> u64 {
+        self.feed_position.load(Ordering::SeqCst)
+    }
+
+    pub fn set_feed_position(&self, position: u64) {
+        self.feed_position.store(position, Ordering::SeqCst);
+    }
+
+    /// Has the writer read the feed before its next batch.
+    pub fn request_catch_up(&self) {
+        self.must_catch_up.store(true, Ordering::SeqCst);
+    }
+
+    pub fn take_catch_up_request(&self) -> bool {
+        self.must_catch_up.swap(false, Ordering::SeqCst)
     }
 
     pub fn announce(&self, id: Id) {

@@ -29,7 +29,6 @@ use crate::upstream::{Network, client_config};
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 /// The audit chain's head is logged once in this many sweeps, if it has changed.
 const SWEEPS_PER_HEAD: u64 = 60;
-const REPLICA_POLL: Duration = Duration::from_millis(200);
 
 pub struct Server {
     pub gate: Arc<Gate>,
@@ -87,7 +86,6 @@ impl Server {
         if settings.ledger_url.is_some() {
             agent_routes = agent_routes
                 .layer(axum::middleware::map_request_with_state(gate.clone(), catch_up_on_session));
-            tasks.spawn(stop.clone().run_until_cancelled_owned(follow_replicas(gate.clone())));
         }
         tasks.spawn_on(
             agents.serve(agent_routes, false, stop.clone()),
@@ -179,13 +177,6 @@ fn log_audit_head(gate: &Gate) {
     if !std::io::stderr().is_terminal() {
         let (head, records) = gate.audit_head();
         tracing::info!("audit head: {head} after {records} records");
-    }
-}
-
-async fn follow_replicas(gate: Arc<Gate>) {
-    loop {
-        tokio::time::sleep(REPLICA_POLL).await;
-        gate.catch_up().await;
     }
 }
 

@@ -5,6 +5,8 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod cluster;
+mod database;
 mod disk;
 mod manifests;
 mod replicas;

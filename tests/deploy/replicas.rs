@@ -1,44 +1,17 @@
 use std::collections::{BTreeMap, BTreeSet};
-use std::process::Command;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Mutex, MutexGuard};
 
 use rustix::process::{Signal, kill_process};
 use serde_json::{Value, json};
 
+use crate::cluster::{DELETE, sql, start_three, take_turn, three};
 use crate::support::eventually;
-use crate::support::mock::Reply;
-use crate::support::proxy::{Proxy, Ran};
+use crate::support::mock::{Mock, Reply};
+use crate::support::postgres;
+use crate::support::proxy::Proxy;
 use crate::support::states::{SET, state_of, with_states};
 use crate::support::yard::{World, server};
-use crate::variable;
-
-const DELETE: &str = "yard.delete_server";
-
-/// One test stops the database, so they take turns.
-static DATABASE: Mutex<()> = Mutex::new(());
-
-/// A running world, and two more replicas that share its ledger and its session.
-fn three(edit: impl FnOnce(String) -> String) -> (MutexGuard<'static, ()>, World, [Proxy; 2]) {
-    let turn = DATABASE.lock().unwrap_or_else(|failed| failed.into_inner());
-    variable("IFMATCH_TEST_POSTGRES");
-    let mut world = World::stopped(edit);
-    let mut others = [world.copy(), world.copy()];
-    world.start(&[]);
-    for other in &mut others {
-        (other.env, other.session) = (world.env.clone(), world.session.clone());
-        other.start(&[]);
-    }
-    (turn, world, others)
-}
-
-fn postgres(command: &str) {
-    Ran::of(Command::new(variable("IFMATCH_TEST_PG_CTL")).arg(command), "").exits(0);
-}
-
-fn sql(world: &World, query: &str) -> String {
-    Ran::of(Command::new("psql").args(["-Atc", query, &world.env[0].1]), "").exits(0).stdout
-}
 
 #[test]
 fn any_replica_takes_any_step_and_a_restart_expires_nothing() {
@@ -138,13 +111,13 @@ fn without_the_database_changes_are_refused_and_reads_stop_with_the_lease() {
     let (_turn, a, _others) = three(|policy| policy);
     let card = a.approved(DELETE, server("s1"));
     let read = || a.call("yard.get_report", json!({}));
-    postgres("stop");
+    postgres::control("stop");
     let outage = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
         a.confirm(&card).refused("unavailable");
         let refused = eventually("the lease runs out", || Some(read()).filter(|answer| answer.http != 200));
         refused.refused("unavailable").says("could not renew its lease");
     }));
-    postgres("start");
+    postgres::control("start");
     outage.unwrap();
     a.assert_sent(0);
     eventually("reads go on", || (read().http == 200).then_some(()));
@@ -225,7 +198,7 @@ fn one_killed_one_paused_and_the_database_restarted_send_nothing_twice_and_lose_
         (0..3).for_each(|_| drop(scope.spawn(load)));
         let chaos = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
             flowing();
-            postgres("restart");
+            postgres::control("restart");
             flowing();
             // Each is struck in mid-send. The provider acts on the first and not on the second.
             let stranded = [(1, "s1", killed.pid(), Signal::KILL), (2, "s2", paused.pid(), Signal::STOP)]
@@ -307,12 +280,12 @@ fn one_killed_one_paused_and_the_database_restarted_send_nothing_twice_and_lose_
 fn a_change_that_was_sent_while_the_database_went_down_is_not_called_rejected() {
     let (_turn, world, _others) = three(|policy| policy);
     world.once("DELETE", "s1", |yard, request| {
-        postgres("stop");
+        postgres::control("stop");
         yard.answer(request)
     });
     let card = world.approved(DELETE, server("s1"));
     let answers = [world.confirm(&card), world.confirm(&card), world.state(card.str("id"), 0)];
-    postgres("start");
+    postgres::control("start");
     for answer in answers {
         assert_eq!(answer.is("in_progress")["id"], card["id"]);
     }
@@ -335,4 +308,73 @@ fn a_replica_whose_lease_a_restore_took_is_not_ready_until_it_has_it_again() {
     eventually("it is ready again", || is_ready().then_some(()));
     world.carry_out(DELETE, server("s1")).is("succeeded");
     assert!(world.audit().iter().any(|record| record["event"] == "lease_regained"));
+}
+
+#[test]
+fn replicas_racing_for_one_target_or_a_budget_stay_within_them() {
+    let (_turn, a, [b, c]) = three(|policy| {
+        let terms =
+            "    approval: caller\n    budget: { targets: 4, per: 1h }\n    guard: if-match\n    request: &";
+        policy.replace("    guard: if-match\n    request: &", terms)
+    });
+    let ids: Vec<_> = (0..9).map(|n| format!("w{n}")).collect();
+    ids.iter().for_each(|id| a.yard().add("server", id, id));
+    let cards: Vec<_> = ids.iter().map(|id| a.call(DELETE, server(id)).is("confirmation_required")).collect();
+    std::thread::scope(|scope| {
+        for card in &cards {
+            for replica in [&a.proxy, &b, &c] {
+                scope.spawn(move || replica.confirm(card));
+            }
+        }
+    });
+    a.assert_sent(4);
+    let paths: BTreeSet<_> = a.mock.changes().iter().map(|change| change.path().to_owned()).collect();
+    assert_eq!(paths.len(), 4);
+}
+
+#[test]
+fn a_card_is_announced_once_and_another_replica_follows_it_up() {
+    let _turn = take_turn();
+    let (mut a, receiver) = (World::stopped(|policy| policy), Mock::start(|_| Reply::empty(204)));
+    a.run(&["notifier", "set", "webhook", "pager"], &receiver.origin).exits(0);
+    let [mut b, mut c] = start_three(&mut a);
+    let events = || -> Vec<_> {
+        let events = receiver.requests().into_iter().map(|request| request.json());
+        events.map(|event| json!([event["data"]["id"], event["type"]])).collect()
+    };
+    let announced = |id: &str, event: &str| {
+        let event = json!([id, event]);
+        eventually("it is announced", || events().contains(&event).then_some(()));
+        event
+    };
+
+    let stored_bytes = |a: &World| -> usize {
+        sql(a, "SELECT coalesce(sum(length(sealed)), 0) FROM switches WHERE id LIKE 'announcements %'")
+            .trim()
+            .parse()
+            .unwrap()
+    };
+    let for_none = eventually("a replica announces", || Some(stored_bytes(&a)).filter(|bytes| *bytes > 0));
+    let first = b.call(DELETE, server("s1")).is("confirmation_required");
+    let mut expected = vec![announced(first.str("id"), "card.waiting")];
+    let for_one = eventually("it is stored", || Some(stored_bytes(&a)).filter(|bytes| *bytes > for_none));
+    let passing = c.call(DELETE, server("s2")).is("confirmation_required");
+    expected.push(announced(passing.str("id"), "card.waiting"));
+    eventually("both are stored", || (stored_bytes(&a) > for_one).then_some(()));
+    b.decide(passing.str("id"), "deny");
+    expected.push(announced(passing.str("id"), "card.closed"));
+    // The row shrinks to what one announcement takes once that last message is stored.
+    eventually("the end is stored", || (stored_bytes(&a) == for_one).then_some(()));
+
+    for replica in [&mut a.proxy, &mut b, &mut c] {
+        replica.stop();
+    }
+    b.start(&[]);
+    c.start(&[]);
+    a.yard().add("server", "s3", "s3");
+    let later = c.call(DELETE, server("s3")).is("confirmation_required");
+    expected.push(announced(later.str("id"), "card.waiting"));
+    c.decide(first.str("id"), "deny");
+    expected.push(announced(first.str("id"), "card.closed"));
+    assert_eq!(events(), expected);
 }

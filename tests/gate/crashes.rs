@@ -10,19 +10,28 @@ use serde_json::{Value, json};
 
 use crate::support::eventually;
 use crate::support::mock::Reply;
+use crate::support::postgres;
 use crate::support::yard::{World, server};
 
 const DELETE: &str = "yard.delete_server";
 const KILLS: usize = 50;
 
+/// On PostgreSQL a second replica takes up what the killed one left, and the database crashes too.
 #[test]
-fn sqlite_fifty_kills_under_load_repeat_nothing_and_lose_no_record() {
-    let mut world = World::start_with(&[], |policy| {
-        policy.replace(
+fn fifty_kills_under_load_repeat_nothing_and_lose_no_record() {
+    let mut world = World::stopped(|policy| {
+        policy.replace("timeout: 20s", "timeout: 5s").replace(
             "    guard: if-match\n    request: &",
             "    approval: caller\n    guard: if-match\n    request: &",
         )
     });
+    let is_shared = !world.env.is_empty();
+    let mut survivor = is_shared.then(|| world.copy());
+    world.start(&[]);
+    if let Some(survivor) = &mut survivor {
+        survivor.env = world.env.clone();
+        survivor.start(&[]);
+    }
     let (yard, session, client, next) =
         (world.state.clone(), world.session.clone(), world.client.clone(), AtomicUsize::new(0));
     // The provider takes a moment before and after it acts, so that kills land on both sides.
@@ -35,7 +44,7 @@ fn sqlite_fifty_kills_under_load_repeat_nothing_and_lose_no_record() {
         reply
     });
     let (unanswered, told) = (Mutex::new(Vec::<Value>::new()), Mutex::new(BTreeMap::new()));
-    for _ in 0..KILLS {
+    for kill in 0..KILLS {
         let (url, killed, sent_before) = (
             format!("{}/v1/operations/{DELETE}", world.url),
             AtomicBool::new(false),
@@ -43,6 +52,8 @@ fn sqlite_fifty_kills_under_load_repeat_nothing_and_lose_no_record() {
         );
         let mut retries = std::mem::take(&mut *unanswered.lock().unwrap());
         let confirm = |body: Value| match client.try_json("POST", &url, &session, &body) {
+            // Without its database, a replica does not know the outcome yet.
+            Ok(answer) if is_shared && ["rejected", "in_progress"].contains(&answer.str("status")) => {}
             Ok(answer) => drop(told.lock().unwrap().insert(
                 body["confirm"].as_str().unwrap().split('.').next().unwrap().to_owned(),
                 answer["status"].clone(),
@@ -52,7 +63,9 @@ fn sqlite_fifty_kills_under_load_repeat_nothing_and_lose_no_record() {
         let delete_one = || {
             let id = format!("k{}", next.fetch_add(1, Ordering::Relaxed));
             yard.lock().unwrap().add("server", &id, &id);
-            if let Ok(card) = client.try_json("POST", &url, &session, &json!({ "args": server(&id) })) {
+            if let Ok(card) = client.try_json("POST", &url, &session, &json!({ "args": server(&id) }))
+                && !(is_shared && card["error"]["code"] == "unavailable")
+            {
                 confirm(
                     json!({ "args": server(&id), "confirm": card.is("confirmation_required")["confirm"] }),
                 );
@@ -70,6 +83,9 @@ fn sqlite_fifty_kills_under_load_repeat_nothing_and_lose_no_record() {
             }
             eventually("the load is flowing", || (world.mock.changes().len() > sent_before).then_some(()));
             std::thread::sleep(Duration::from_micros(fastrand::u64(..30_000)));
+            if is_shared && kill % 10 == 5 {
+                postgres::control("restart");
+            }
             world.signal(Signal::KILL);
             killed.store(true, Ordering::Relaxed);
         });
@@ -82,10 +98,12 @@ fn sqlite_fifty_kills_under_load_repeat_nothing_and_lose_no_record() {
             .is_none()
             .then_some(())
     });
-    world.stop();
-    world.ok(&["audit", "verify"]);
-
-    let log = world.audit();
+    let mut log = Vec::new();
+    for replica in [Some(&mut world.proxy), survivor.as_mut()].into_iter().flatten() {
+        replica.stop();
+        replica.ok(&["audit", "verify"]);
+        log.extend(replica.audit());
+    }
     let events = |event: &'static str| log.iter().filter(move |record| record["event"] == event);
     let recorded: BTreeMap<_, _> = events("sending")
         .map(|record| (record["target"]["id"].as_str().unwrap().to_owned(), &record["action"]))
@@ -98,7 +116,13 @@ fn sqlite_fifty_kills_under_load_repeat_nothing_and_lose_no_record() {
     assert!(received.iter().all(|id| recorded.contains_key(id)), "a change was sent unrecorded");
     for (id, action) in &recorded {
         let status = &outcomes[action.as_str().unwrap()]["status"];
-        assert!(status == "unknown" || (status == "succeeded" && !world.yard().has(id)), "{id} is {status}");
+        let is_true = match status.as_str().unwrap() {
+            "succeeded" => !world.yard().has(id),
+            // The database may commit an intent and crash before it says so.
+            "failed" => is_shared && !received.contains(id),
+            other => other == "unknown",
+        };
+        assert!(is_true, "{id} is {status}");
     }
     assert!(
         told.into_inner().unwrap().iter().all(|(action, status)| outcomes[&action[..]]["status"] == *status),

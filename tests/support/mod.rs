@@ -5,6 +5,7 @@
 
 pub mod http;
 pub mod mock;
+pub mod postgres;
 pub mod proxy;
 pub mod states;
 pub mod yard;

@@ -8,7 +8,8 @@ use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 use serde_json::{Value, json};
 
 use super::mock::{Mock, Reply, Request};
-use super::proxy::{Proxy, Ran};
+use super::postgres::new_database;
+use super::proxy::Proxy;
 
 pub const CREDENTIAL: &str = "yard-key/7c41+e09b52d8a3f6";
 const PAGE: usize = 3;
@@ -209,15 +210,6 @@ impl DerefMut for World {
     fn deref_mut(&mut self) -> &mut Proxy {
         &mut self.proxy
     }
-}
-
-/// With `IFMATCH_TEST_POSTGRES` set to a server's `postgres` database, each world keeps its ledger there.
-pub fn new_database() -> Option<String> {
-    let (server, name) =
-        (std::env::var("IFMATCH_TEST_POSTGRES").ok()?, format!("ledger_{}", fastrand::u64(..)));
-    Ran::of(std::process::Command::new("psql").args(["-c", &format!("CREATE DATABASE {name}"), &server]), "")
-        .exits(0);
-    Some(server.replace("/postgres?", &format!("/{name}?")))
 }
 
 /// Arguments for one of the green team's servers.

@@ -17,7 +17,9 @@ use crate::gate::common::shown::Shown;
 use crate::gate::common::snapshot::{Agent, Approver};
 use crate::gate::propose::card::Summary;
 use crate::gate::propose::plan::Plan;
-use crate::ledger::{Action, LedgerError, Session, SessionEnding, SessionStatus, Status, TimelineEntry};
+use crate::ledger::{
+    Action, Announcements, LedgerError, Session, SessionEnding, SessionStatus, Status, TimelineEntry,
+};
 use crate::policy::Mode;
 
 /// Something that awaits a person.
@@ -109,6 +111,7 @@ pub struct Detail {
 impl OperatorApi {
     /// What awaits this approver, oldest first. A notifier passes `None`, and gets what awaits anyone.
     pub async fn waiting(&self, approver: Option<&Approver>) -> Result<Vec<Waiting>, LedgerError> {
+        let actions = self.context.ledger.awaiting_people().await?;
         let mut waiting = Vec::new();
         for session in self.sessions_for(approver) {
             if session.status != SessionStatus::Pending {
@@ -125,9 +128,7 @@ impl OperatorApi {
                 comments: Vec::new(),
             });
         }
-        let mut actions = self.context.ledger.with_status(Status::ConfirmationRequired).await?;
-        actions.extend(self.context.ledger.with_status(Status::Unknown).await?);
-        for action in actions {
+        for (action, summary) in actions {
             if approver.is_some_and(|approver| !approver.may_decide(&action)) {
                 continue;
             }
@@ -137,7 +138,7 @@ impl OperatorApi {
                 continue;
             }
             let ActionView { id, digest, summary, created, expires_at, approved_by, timeline, .. } =
-                self.view(action).await?;
+                self.view_with(action, summary).await?;
             let what = if open { WaitingFor::Action(summary) } else { WaitingFor::Unknown(summary) };
             let expires_at = open.then_some(expires_at);
             let comments = timeline.into_iter().filter(|entry| entry.comment.is_some()).collect();
@@ -153,23 +154,24 @@ impl OperatorApi {
     }
 
     pub async fn detail(&self, approver: &Approver, id: &Id) -> Result<Detail, ApproverError> {
-        self.own_action(approver, id).await?;
-        self.detail_unchecked(id).await
+        self.detail_of(self.own_action(approver, id).await?).await
     }
 
     /// As [`detail`](Self::detail), but it checks no approver. The server's own terminal uses it, and
     /// shows every card until someone signs in there.
     pub async fn detail_unchecked(&self, id: &Id) -> Result<Detail, ApproverError> {
-        let action = self.context.ledger.action(id).await?.ok_or(ApproverError::NotFound)?;
-        let plan: Plan = self.context.ledger.plan(id).await?;
+        self.detail_of(self.context.ledger.action(id).await?.ok_or(ApproverError::NotFound)?).await
+    }
+
+    async fn detail_of(&self, action: Action) -> Result<Detail, ApproverError> {
+        let (ledger, id) = (&self.context.ledger, &action.id);
+        let (plan, summary) = tokio::try_join!(ledger.plan::<Plan>(id), ledger.summary(id))?;
         let mut items = Vec::new();
         if action.has_outcomes() {
-            items.extend(
-                plan.items(&action, self.context.ledger.items(id).await?).into_iter().map(shown_item),
-            );
+            items.extend(plan.items(&action, ledger.items(id).await?).into_iter().map(shown_item));
         }
         let plan = serde_json::from_value(escaped(&json!(plan))).map_err(|_| LedgerError::Tampered)?;
-        Ok(Detail { items, plan, action: self.view(action).await? })
+        Ok(Detail { items, plan, action: self.view_with(action, summary).await? })
     }
 
     /// The `items` of [`detail`](Self::detail), less the ids of targets that were not tried. This does not
@@ -227,6 +229,22 @@ impl OperatorApi {
             .collect();
         names.sort();
         names
+    }
+
+    /// See [`Ledger::claim_announcements`](crate::ledger::Ledger::claim_announcements).
+    pub async fn claim_announcements(
+        &self,
+        destination: Digest,
+    ) -> Result<Option<Announcements>, LedgerError> {
+        self.context.ledger.claim_announcements(destination).await
+    }
+
+    pub async fn store_announcements(
+        &self,
+        destination: Digest,
+        announcements: Announcements,
+    ) -> Result<(), LedgerError> {
+        self.context.ledger.store_announcements(destination, announcements).await
     }
 
     /// Yields the id of each session or action whose state changes. The new state must be read separately.

@@ -2,7 +2,8 @@
 //!
 //! The gate never waits for a notifier. Each notifier compares the cards' current state with what it last
 //! delivered, and sends the difference. So a notifier that is down delays nothing, keeps only a small
-//! backlog, and catches up when it is back.
+//! backlog, and catches up when it is back. What it delivered is kept in the ledger, where replicas also agree on which
+//! of them announces.
 
 mod slack;
 mod webhook;
@@ -14,7 +15,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, HOST, RETRY_AFTER};
 use http::{HeaderName, HeaderValue};
-use ifmatch_vault::Route;
+use ifmatch_vault::{Digest, Route};
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
@@ -22,7 +23,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::card::{Card, Stage};
 use crate::base::{Id, lock};
 use crate::gate::OperatorApi;
-use crate::ledger::LedgerError;
+use crate::ledger::{Announcement, Announcements, LedgerError};
 use crate::policy::Url;
 use crate::upstream::{Connection, Dialer, Exchange, Network, Transport};
 
@@ -46,30 +47,34 @@ const MOST_ENDED: usize = 1_000;
 #[error("{0}")]
 struct DeliveryError(String);
 
-trait Channel {
-    /// What a later message needs in order to follow up this one.
-    type Receipt;
+impl From<LedgerError> for DeliveryError {
+    fn from(error: LedgerError) -> Self {
+        Self(error.to_string())
+    }
+}
 
-    /// Sends the card's current state. `earlier` is the receipt of the last message about the same card.
-    async fn notify(
-        &self,
-        card: &Card,
-        earlier: Option<&Self::Receipt>,
-    ) -> Result<Self::Receipt, DeliveryError>;
+trait Channel {
+    /// Is the same for all notifiers, on any replica, whose messages go to the same place.
+    fn destination(&self) -> Digest;
+
+    /// Sends the card's current state, and returns the message's id. `earlier` is that of the last message about
+    /// the same card.
+    async fn notify(&self, card: &Card, earlier: Option<&str>) -> Result<String, DeliveryError>;
+}
+
+#[derive(Default)]
+struct Progress {
+    tracked: HashMap<Id, TrackedCard>,
+    /// The announcements that the ledger was last known to hold.
+    stored: Announcements,
 }
 
 /// A card that a notifier is reporting on.
-struct TrackedCard<Receipt> {
+struct TrackedCard {
     card: Card,
-    last_delivery: Option<Delivery<Receipt>>,
+    last_delivery: Option<Announcement>,
     /// How many deliveries have failed since the last one that succeeded.
     failures: u32,
-}
-
-struct Delivery<Receipt> {
-    /// The card's `standing` when it was delivered.
-    standing: String,
-    receipt: Receipt,
 }
 
 /// Keeps one task running for each notifier in the vault.
@@ -106,18 +111,14 @@ async fn run(api: Arc<OperatorApi>, name: String, route: Route) {
 }
 
 /// Reports every card to `channel` in rounds, for as long as the notifier runs.
-async fn follow<C: Channel>(api: &OperatorApi, name: &str, channel: &C) {
+async fn follow(api: &OperatorApi, name: &str, channel: &impl Channel) {
     let mut changes = api.subscribe();
-    let mut tracked = HashMap::new();
+    let mut progress = Progress::default();
     let mut failures = 0;
     loop {
         // This round covers every change so far, so the queued notices of them are dropped.
         changes = changes.resubscribe();
-        let round = match refresh(api, &mut tracked).await {
-            Ok(()) => deliver(channel, &mut tracked).await,
-            Err(error) => Err(DeliveryError(error.to_string())),
-        };
-        match round {
+        match round(api, channel, &mut progress).await {
             Ok(()) => {
                 failures = 0;
                 sleep(ROUND_PAUSE).await;
@@ -128,8 +129,49 @@ async fn follow<C: Channel>(api: &OperatorApi, name: &str, channel: &C) {
     }
 }
 
+/// Sends what has changed since the last round, unless another replica announces to this destination.
+async fn round(
+    api: &OperatorApi,
+    channel: &impl Channel,
+    progress: &mut Progress,
+) -> Result<(), DeliveryError> {
+    let Some(stored) = api.claim_announcements(channel.destination()).await? else {
+        *progress = Progress::default();
+        return Ok(());
+    };
+    if stored != progress.stored {
+        *progress = take_over(api, stored).await?;
+    }
+    refresh(api, &mut progress.tracked).await?;
+    let delivered = deliver(channel, &mut progress.tracked).await;
+
+    let unfinished =
+        progress.tracked.iter().filter(|(_, entry)| entry.card.stage != Stage::Over || entry.is_due());
+    let announcements: Announcements =
+        unfinished.filter_map(|(id, entry)| Some((id.clone(), entry.last_delivery.clone()?))).collect();
+    if announcements != progress.stored {
+        api.store_announcements(channel.destination(), announcements.clone()).await?;
+        progress.stored = announcements;
+    }
+    delivered
+}
+
+/// Tracks the cards that another process has announced.
+async fn take_over(api: &OperatorApi, stored: Announcements) -> Result<Progress, LedgerError> {
+    let mut tracked = HashMap::new();
+    for (id, announcement) in &stored {
+        if let Some(card) = current_card(api, id).await? {
+            tracked.insert(
+                id.clone(),
+                TrackedCard { card, last_delivery: Some(announcement.clone()), failures: 0 },
+            );
+        }
+    }
+    Ok(Progress { tracked, stored })
+}
+
 /// Starts tracking the cards that have begun to wait, and brings the other tracked cards up to date.
-async fn refresh<R>(api: &OperatorApi, tracked: &mut HashMap<Id, TrackedCard<R>>) -> Result<(), LedgerError> {
+async fn refresh(api: &OperatorApi, tracked: &mut HashMap<Id, TrackedCard>) -> Result<(), LedgerError> {
     let waiting = api.waiting(None).await?;
     for card in waiting.iter().map(Card::waiting) {
         tracked.entry(card.id.clone()).or_insert(TrackedCard { card, last_delivery: None, failures: 0 });
@@ -146,7 +188,7 @@ async fn refresh<R>(api: &OperatorApi, tracked: &mut HashMap<Id, TrackedCard<R>>
 }
 
 /// Stops tracking ended cards, except the newest [`MOST_ENDED`] whose last message is still to be tried.
-fn forget_ended<R>(tracked: &mut HashMap<Id, TrackedCard<R>>) {
+fn forget_ended(tracked: &mut HashMap<Id, TrackedCard>) {
     let mut ended: Vec<_> = tracked.extract_if(|_, entry| entry.card.stage == Stage::Over).collect();
     ended.retain(|(_, entry)| entry.is_due() && entry.failures < MOST_ATTEMPTS);
     ended.sort_by_key(|(_, entry)| entry.card.created);
@@ -155,17 +197,17 @@ fn forget_ended<R>(tracked: &mut HashMap<Id, TrackedCard<R>>) {
 
 /// Sends each card that has changed, and stops at the first failure. The cards that have failed least go
 /// first, so that a card which always fails does not block the others.
-async fn deliver<C: Channel>(
-    channel: &C,
-    tracked: &mut HashMap<Id, TrackedCard<C::Receipt>>,
+async fn deliver(
+    channel: &impl Channel,
+    tracked: &mut HashMap<Id, TrackedCard>,
 ) -> Result<(), DeliveryError> {
     let mut due: Vec<_> = tracked.values_mut().filter(|entry| entry.is_due()).collect();
     due.sort_by_key(|entry| (entry.failures, entry.card.created));
     for entry in due {
-        let earlier = entry.last_delivery.as_ref().map(|delivery| &delivery.receipt);
+        let earlier = entry.last_delivery.as_ref().map(|delivery| delivery.message.as_str());
         match channel.notify(&entry.card, earlier).await {
-            Ok(receipt) => {
-                entry.last_delivery = Some(Delivery { standing: entry.card.standing.clone(), receipt });
+            Ok(message) => {
+                entry.last_delivery = Some(Announcement { standing: entry.card.standing.clone(), message });
                 entry.failures = 0;
             }
             Err(error) => {
@@ -177,7 +219,7 @@ async fn deliver<C: Channel>(
     Ok(())
 }
 
-impl<R> TrackedCard<R> {
+impl TrackedCard {
     fn is_due(&self) -> bool {
         self.last_delivery.as_ref().is_none_or(|delivery| delivery.standing != self.card.standing)
     }
@@ -263,7 +305,7 @@ mod tests {
             });
             let card = Card::session(&serde_json::from_value(session).unwrap());
             let card = if n == 0 { card } else { card.ended() };
-            (card.id.clone(), TrackedCard::<()> { card, last_delivery: None, failures: 0 })
+            (card.id.clone(), TrackedCard { card, last_delivery: None, failures: 0 })
         };
         let mut tracked = (0..MOST_ENDED + 2).map(undelivered).collect();
         forget_ended(&mut tracked);

@@ -20,9 +20,13 @@ pub struct Webhook<'a> {
 }
 
 impl Channel for Webhook<'_> {
-    type Receipt = ();
+    /// The address may be a credential, so it is hashed with the vault's key.
+    fn destination(&self) -> Digest {
+        let key = self.api.contents().root_key.derive("notifier destinations");
+        key.mac(&[self.settings.url.expose_secret().as_bytes()])
+    }
 
-    async fn notify(&self, card: &Card, _: Option<&()>) -> Result<(), DeliveryError> {
+    async fn notify(&self, card: &Card, _: Option<&str>) -> Result<String, DeliveryError> {
         let event = match card.stage {
             Stage::Undecided => "card.waiting",
             Stage::Approved => "card.approved",
@@ -41,7 +45,8 @@ impl Channel for Webhook<'_> {
             .ok_or_else(|| DeliveryError("its signing secret is malformed; set it again".into()))?;
         let headers =
             [("webhook-id", &*id), ("webhook-timestamp", &timestamp), ("webhook-signature", &signature)];
-        self.http.post(self.settings.url.expose_secret(), &headers, body).await.map(drop)
+        self.http.post(self.settings.url.expose_secret(), &headers, body).await?;
+        Ok(id)
     }
 }
 

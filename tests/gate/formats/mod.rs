@@ -16,8 +16,9 @@ use ifmatch_vault::{Digest, Route, SecretSource};
 use serde_json::{Value, json};
 
 use crate::support::RUNTIME;
+use crate::support::postgres::{new_database, psql};
 use crate::support::proxy::{BINARY, Proxy, Ran};
-use crate::support::yard::{CREDENTIAL, World, new_database, server};
+use crate::support::yard::{CREDENTIAL, World, server};
 use sample::{PASSPHRASE, Sample, Told};
 
 const RELEASED: [&str; 1] = ["v1"];
@@ -28,12 +29,6 @@ fn folder(version: &str) -> PathBuf {
 
 fn ledger_kind() -> &'static str {
     if std::env::var_os("IFMATCH_TEST_POSTGRES").is_some() { "postgres" } else { "sqlite" }
-}
-
-fn psql(url: &str, words: &[&str]) -> String {
-    Ran::of(Command::new("psql").args(["-qAt", "-v", "ON_ERROR_STOP=1"]).args(words).arg(url), "")
-        .exits(0)
-        .stdout
 }
 
 /// A copy of the samples in `from`, as a home.

@@ -14,9 +14,9 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use ifmatch::base::{Clock, Durability, Limits};
 use ifmatch::gate::{ApproverDecision, Gate, Options, Proposal, Reply};
-use ifmatch::ledger::{Decision, Location, PostgresUrl};
+use ifmatch::ledger::Decision;
 use ifmatch::policy::{Catalog, Source};
-use ifmatch::upstream::{Dialer, Exchange, Failure, Identity, SetupError, Transport, client_config};
+use ifmatch::upstream::{Dialer, Exchange, Failure, Identity, SetupError, Transport};
 use ifmatch_vault::{
     Agent, Approver, Contents, Digest, Invitation, LockedVault, Notifier, Passkey, Route, Secret,
     SecretSource, SecretText, SessionMode, Slack, StoredPolicy, Vault, VaultError, Webhook,
@@ -27,8 +27,9 @@ use serde_json::{Value, json};
 use tokio::sync::Notify;
 
 use crate::support::mock::Request;
+use crate::support::postgres::{location, new_database};
 use crate::support::proxy::Ran;
-use crate::support::yard::{CREDENTIAL, Yard, new_database, policy, server};
+use crate::support::yard::{CREDENTIAL, Yard, policy, server};
 
 pub const PASSPHRASE: &str = "a sample, which guards nothing";
 /// Never dialled.
@@ -133,12 +134,10 @@ impl Sample {
     }
 
     pub async fn start(&self, now: Timestamp) -> Arc<Gate> {
-        let ledger = self.database.as_deref().map_or(self.home.join("ledger.db").into(), |url| {
-            let url = PostgresUrl::parse(&secret(url)).unwrap();
-            let authority = url.ca_file.as_ref().map(|path| fs::read_to_string(path).unwrap());
-            let tls = Box::new(client_config(authority.as_deref(), None).unwrap());
-            Location::Shared { url: Box::new(url), tls, replica: "rep_sample".into() }
-        });
+        let ledger = match &self.database {
+            Some(url) => location(url, "rep_sample"),
+            None => self.home.join("ledger.db").into(),
+        };
         let options = Options {
             spool: std::env::temp_dir(),
             ledger,

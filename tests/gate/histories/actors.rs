@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ifmatch::base::{Clock, Durability, Id, Limits};
 use ifmatch::gate::{Approver, ApproverDecision, Gate, Options, Proposal};
-use ifmatch::ledger::{Decision, Settlement, Status, Targets};
+use ifmatch::ledger::{Decision, Location, Settlement, Status, Targets};
 use ifmatch::policy::Catalog;
 use ifmatch_vault::{Agent, Contents, Digest, Secret, SessionMode};
 use jiff::{SignedDuration, Timestamp};
@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use super::grants::MARKED_SERVERS;
 use super::judge;
 use super::world::{Card, NARROW_CREDENTIAL, ORIGIN, Record, World};
+use crate::support::postgres;
 use crate::support::yard::{CREDENTIAL, Yard};
 
 const SERVERS: [&str; 5] = ["s1", "s2", "s3", "s4", "s5"];
@@ -22,7 +23,9 @@ const SERVERS: [&str; 5] = ["s1", "s2", "s3", "s4", "s5"];
 #[derive(Clone)]
 pub struct Actors {
     pub world: World,
+    /// The replica that this actor talks to.
     pub gate: Arc<Gate>,
+    replicas: Vec<Arc<Gate>>,
     pub approver: Approver,
     pub sessions: Vec<String>,
     /// The vault, which outlasts a crash.
@@ -31,7 +34,10 @@ pub struct Actors {
 }
 
 /// Lives one history, judges it, and returns the kinds of thing that happened in it.
-pub fn live(seed: u64, catalog: &Catalog) -> Vec<String> {
+pub fn live(seed: u64, catalog: &Catalog, database: Option<&str>) -> Vec<String> {
+    if let Some(url) = database {
+        postgres::psql(url, &["-c", "DROP SCHEMA public CASCADE; CREATE SCHEMA public"]);
+    }
     let (folder, contents) = (tempfile::tempdir().unwrap(), Arc::new(Mutex::new(contents())));
     let mut yard = Yard::default();
     SERVERS[2..].iter().chain(&MARKED_SERVERS).for_each(|id| yard.add("server", id, id));
@@ -59,6 +65,8 @@ pub fn live(seed: u64, catalog: &Catalog) -> Vec<String> {
 
     let (mut wall, mut sessions, mut details) =
         (Timestamp::from_second(1_800_000_000).unwrap(), Vec::new(), Vec::new());
+    let names: &[&str] = if database.is_some() { &["rep_a", "rep_b"] } else { &["single"] };
+    let logs: Vec<_> = names.iter().map(|name| folder.path().join(name)).collect();
     let stormy_runs = 1 + world.below(2);
     for run in 0..=stormy_runs {
         let runtime =
@@ -70,7 +78,15 @@ pub fn live(seed: u64, catalog: &Catalog) -> Vec<String> {
                 (record.run, record.clock, record.calm) = (run, clock.clone(), run == stormy_runs);
             }
             let vault = contents.lock().unwrap().clone();
-            let gate = start(folder.path(), &world, clock.clone(), &vault, catalog).await;
+            let mut replicas = Vec::new();
+            for (name, log) in names.iter().zip(&logs) {
+                let ledger = match database {
+                    Some(url) => postgres::location(url, name),
+                    None => folder.path().join("ledger.db").into(),
+                };
+                replicas.push(start(ledger, log, &world, clock.clone(), &vault, catalog).await);
+            }
+            let gate = replicas[0].clone();
             while sessions.len() < 2 {
                 sessions.push(
                     json_of(gate.agent.sessions.open_session("agent", Ok(None)).await)["token"]
@@ -79,10 +95,14 @@ pub fn live(seed: u64, catalog: &Catalog) -> Vec<String> {
                         .to_owned(),
                 );
             }
+            for other in &replicas[1..] {
+                other.catch_up().await;
+            }
             let actors = Actors {
                 world: world.clone(),
                 approver: gate.operator.approver("approver").unwrap(),
                 gate,
+                replicas,
                 sessions: sessions.clone(),
                 contents: contents.clone(),
                 catalog: catalog.clone(),
@@ -96,7 +116,7 @@ pub fn live(seed: u64, catalog: &Catalog) -> Vec<String> {
         });
         // Dropping the runtime is the crash.
     }
-    judge::judge(&world.record(), &details, &folder.path().join("audit"), &contents.lock().unwrap().root_key)
+    judge::judge(&world.record(), &details, &logs, &contents.lock().unwrap().root_key)
 }
 
 fn contents() -> Contents {
@@ -118,7 +138,8 @@ fn contents() -> Contents {
 }
 
 async fn start(
-    folder: &Path,
+    ledger: Location,
+    log: &Path,
     world: &World,
     clock: Clock,
     contents: &Contents,
@@ -126,8 +147,8 @@ async fn start(
 ) -> Arc<Gate> {
     let options = Options {
         spool: std::env::temp_dir(),
-        ledger: folder.join("ledger.db").into(),
-        audit: folder.join("audit"),
+        ledger,
+        audit: log.to_owned(),
         operator_url: String::new(),
         limits: Limits { service_calls: 3, ..Limits::default() },
         clock,
@@ -143,17 +164,34 @@ fn json_of(reply: ifmatch::gate::Reply) -> Value {
 }
 
 impl Actors {
+    pub fn on_any_replica(&self) -> Self {
+        match &self.replicas[..] {
+            [_] => self.clone(),
+            replicas => Self { gate: replicas[self.world.below(replicas.len())].clone(), ..self.clone() },
+        }
+    }
+
+    fn is_shared(&self) -> bool {
+        self.replicas.len() > 1
+    }
+
+    async fn sweep(&self) {
+        for replica in &self.replicas {
+            replica.sweep().await.unwrap();
+        }
+    }
+
     /// A few agents each see a proposal through while the world moves. It ends at a random moment.
     async fn storm(&self) {
         for _ in 0..1 + self.world.below(3) {
-            tokio::spawn(self.clone().errand());
+            tokio::spawn(self.on_any_replica().errand());
         }
         if self.world.below(5) == 0 {
-            tokio::spawn(self.clone().work_under_a_grant());
+            tokio::spawn(self.on_any_replica().work_under_a_grant());
         }
         for _ in 0..2 + self.world.below(5) {
             self.world.dawdle(250).await;
-            self.meddle().await;
+            self.on_any_replica().meddle().await;
         }
     }
 
@@ -192,12 +230,12 @@ impl Actors {
         world.record().cards.insert(reference.clone(), card);
         for decision in [Decision::Approve, Decision::Deny] {
             if world.below(8) < if decision == Decision::Approve { 7 } else { 1 } {
-                tokio::spawn(self.clone().decide(reference.clone(), decision));
+                tokio::spawn(self.on_any_replica().decide(reference.clone(), decision));
             }
         }
         for _ in 0..1 + world.below(3) {
             let (actors, reference, args, code) = (
-                self.clone(),
+                self.on_any_replica(),
                 reference.clone(),
                 args.clone(),
                 answer["confirm"].as_str().unwrap().to_owned(),
@@ -290,6 +328,10 @@ impl Actors {
                 if shift == 8 {
                     tokio::time::advance(Duration::from_secs(11 * 60)).await;
                 }
+                if self.is_shared() {
+                    // The leases may have run out.
+                    self.sweep().await;
+                }
             }
             10 => {
                 if let Ok(caller) = self.gate.agent.sessions.caller(&self.sessions[1]) {
@@ -302,7 +344,11 @@ impl Actors {
             15 => self.replace_secret().await,
             16..19 => self.fill_the_queue(),
             19 => self.pause_briefly().await,
-            _ => self.gate.sweep().await.unwrap(),
+            20 if self.is_shared() => {
+                world.record().events.insert("database crash");
+                postgres::control("restart");
+            }
+            _ => self.sweep().await,
         }
     }
 
@@ -316,7 +362,9 @@ impl Actors {
         };
         self.world.record().events.insert("replaced secret");
         let grant = self.world.record().grant_id();
-        self.gate.reconfigure(contents, self.catalog.clone()).await.unwrap();
+        for replica in &self.replicas {
+            replica.reconfigure(contents.clone(), self.catalog.clone()).await.unwrap();
+        }
         self.world.record().end_grant(grant);
     }
 
@@ -357,15 +405,24 @@ impl Actors {
 
     /// After the last crash: lets recovery run, and asks for each card's final state.
     async fn wind_down(&self) -> Vec<(String, Value)> {
+        if self.is_shared() {
+            // No replica takes over an action while its request might still be leaving.
+            tokio::time::sleep(Duration::from_secs(60)).await;
+            self.sweep().await;
+        }
         tokio::time::sleep(Duration::from_secs(2)).await;
-        self.gate.drain().await;
+        for replica in &self.replicas {
+            replica.drain().await;
+        }
         let (references, mut details): (Vec<_>, _) =
             (self.world.record().cards.keys().cloned().collect(), Vec::new());
         for reference in references {
             let detail = self.gate.operator.detail(&self.approver, &self.id_of(&reference)).await.unwrap();
             details.push((reference, json!(detail)));
         }
-        self.gate.close().await.unwrap();
+        for replica in &self.replicas {
+            replica.close().await.unwrap();
+        }
         details
     }
 

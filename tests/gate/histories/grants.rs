@@ -67,7 +67,7 @@ impl Actors {
         for server in MARKED_SERVERS {
             let caller = if world.below(5) == 0 { 1 - session } else { session };
             for _ in 0..1 + world.below(2) {
-                tokio::spawn(self.clone().mark(caller, server));
+                tokio::spawn(self.on_any_replica().mark(caller, server));
             }
         }
         if world.below(3) == 0 {

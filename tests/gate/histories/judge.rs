@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
-use std::path::Path;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use ifmatch::audit::{self, AuditKeys};
@@ -16,16 +16,18 @@ use super::world::{Received, Record, TimelineEntry};
 const LONGEST_SINCE_RE_READ: Duration = Duration::from_secs(30);
 const CARD_LIFE: Duration = Duration::from_secs(10 * 60);
 
-pub fn judge(record: &Record, details: &[(String, Value)], log: &Path, root: &Key) -> Vec<String> {
+pub fn judge(record: &Record, details: &[(String, Value)], logs: &[PathBuf], root: &Key) -> Vec<String> {
     let mut intents = Vec::new();
-    audit::Reader::new(log, None, &AuditKeys::derive(root).reading)
-        .read(|line| {
-            if line.starts_with(br#"{"event":"sending""#) {
-                intents.push(serde_json::from_slice::<Value>(line).unwrap());
-            }
-            ControlFlow::Continue(())
-        })
-        .expect("the chain verifies");
+    for log in logs {
+        audit::Reader::new(log, None, &AuditKeys::derive(root).reading)
+            .read(|line| {
+                if line.starts_with(br#"{"event":"sending""#) {
+                    intents.push(serde_json::from_slice::<Value>(line).unwrap());
+                }
+                ControlFlow::Continue(())
+            })
+            .expect("the chain verifies");
+    }
 
     let mut seen = BTreeSet::new();
     for (n, change) in

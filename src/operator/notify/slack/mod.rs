@@ -4,7 +4,7 @@
 mod blocks;
 mod socket;
 
-use ifmatch_vault::SecretText;
+use ifmatch_vault::{Digest, SecretText};
 use serde_json::{Value, json};
 
 use super::{Channel, DeliveryError, Http, current_card};
@@ -21,16 +21,18 @@ pub struct Slack<'a> {
 }
 
 impl Channel for Slack<'_> {
-    /// The message's `ts`, which is its id in Slack.
-    type Receipt = String;
+    fn destination(&self) -> Digest {
+        Digest::of(to_json(&(&self.settings.origin, &self.settings.channel)))
+    }
 
-    async fn notify(&self, card: &Card, earlier: Option<&String>) -> Result<String, DeliveryError> {
+    /// A message's id in Slack is its `ts`.
+    async fn notify(&self, card: &Card, earlier: Option<&str>) -> Result<String, DeliveryError> {
         let mut message = blocks::message(card, &self.api.approval_url(&card.id));
         let Some(ts) = earlier else {
             let posted = self.send("chat.postMessage", message).await?;
             return Ok(text_at(&posted, "/ts").to_owned());
         };
-        message["ts"] = ts.as_str().into();
+        message["ts"] = ts.into();
         self.send("chat.update", message).await?;
         // Editing a message alerts nobody, so an unknown outcome, which someone must settle, also gets a
         // reply.
@@ -39,7 +41,7 @@ impl Channel for Slack<'_> {
             self.send("chat.postMessage", json!({ "thread_ts": ts, "reply_broadcast": true, "text": text }))
                 .await?;
         }
-        Ok(ts.clone())
+        Ok(ts.to_owned())
     }
 }
 
@@ -57,9 +59,9 @@ impl Slack<'_> {
         let id = Id::from(id);
         let user = text_at(payload, "/user/id");
 
-        let card = current_card(self.api, &id).await.map_err(|error| DeliveryError(error.to_string()))?;
+        let card = current_card(self.api, &id).await?;
         let Some(card) = card.filter(|card| matches!(card.stage, Stage::Undecided | Stage::Approved)) else {
-            // A message that was posted before a restart is not tracked, so its buttons are removed here.
+            // The message may no longer be tracked, so its buttons are removed here.
             self.tell_user(user, "This card is no longer open.").await?;
             let mut message = blocks::without_buttons(&payload["message"]);
             message["ts"] = text_at(payload, "/container/message_ts").into();
