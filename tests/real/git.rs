@@ -306,6 +306,27 @@ fn a_push_that_cannot_be_judged_gets_a_card_that_says_so() {
 }
 
 #[test]
+fn a_pack_is_read_in_order_only_if_a_search_of_it_misses_something() {
+    let agent = Agent::new();
+    // The last commit's tree is the smaller one, so git stores it as a delta.
+    let script = format!(
+        r#"touch file{{1..60}}; commit one; rm file1; commit two
+        pack() {{ git pack-objects -q --revs --stdout "$@" <<<HEAD >../sent.pack; git index-pack ../sent.pack
+            git verify-pack -v ../sent.pack | grep -q "^$(git rev-parse HEAD:) .* $(git rev-parse HEAD~:)$"; }}
+        push() {{ $BINARY call {PUSH} owner=$OWNER repo=site names=refs/heads/$1 old={ZERO} \
+            new=$(git rev-parse HEAD) pack=@../sent.pack; }}
+        "#
+    );
+    // A wrong count of objects would stop a reading in order, and the push would get a card. Only Gitea notices it.
+    let miscounted = "pack --delta-base-offset; printf x | dd of=../sent.pack bs=1 seek=11 conv=notrunc
+        refused push agent/a 2>&1";
+    let by_hash = "pack; push agent/b";
+    let ran = agent.unasked(&format!("{script}{miscounted}; {by_hash}"));
+    assert!(ran.stdout.contains("unpacker error"), "{}", ran.stdout);
+    assert_eq!([agent.tip("heads/agent/a"), agent.tip("heads/agent/b")], [ZERO.into(), agent.local("HEAD")]);
+}
+
+#[test]
 fn a_denial_and_a_lock_hold_for_a_branch_whichever_way_it_is_reached() {
     let agent = Agent::new();
     agent.unasked("commit one; git push origin HEAD:agent/a HEAD:agent/b HEAD:agent/c");

@@ -7,6 +7,7 @@ mod files;
 mod history;
 mod objects;
 mod pack;
+mod search;
 
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
@@ -94,7 +95,7 @@ pub fn main() -> io::Result<()> {
     }
     let comparison = Objects::new(&mut server, compare.pack.is_some())
         .and_then(|mut objects| match Comparison::make(&mut objects, &compare) {
-            Err(_) if objects.scan_rest()? => Comparison::make(&mut objects, &compare),
+            Err(_) if objects.scan_pushed()? => Comparison::make(&mut objects, &compare),
             outcome => outcome,
         })
         .unwrap_or_else(|doubt| Comparison::in_doubt(doubt.to_string()));

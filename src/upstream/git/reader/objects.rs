@@ -34,9 +34,9 @@ impl<'a> Objects<'a> {
         self.pushed
     }
 
-    /// Returns true if some of the pushed pack had not been looked through yet.
-    pub fn scan_rest(&mut self) -> Result<bool, Doubt> {
-        self.pushed.map_or(Ok(false), |pushed| self.packs[pushed.0].scan_rest())
+    /// Finds whatever the search of the pushed pack missed. Returns false if there is no more to be found.
+    pub fn scan_pushed(&mut self) -> Result<bool, Doubt> {
+        self.pushed.map_or(Ok(false), |pushed| self.packs[pushed.0].scan())
     }
 
     /// Fetches the commits that `tips` have and `others` do not.

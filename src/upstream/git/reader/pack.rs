@@ -10,9 +10,10 @@ use gix_pack::data::decode::{entry, header};
 use gix_pack::data::{Entry, File, Offset};
 use gix_zlib::{Decompress, FlushDecompress, Inflate, Status};
 
-use super::Doubt;
+use super::{Doubt, search};
 
-const FIRST_ENTRY: Offset = 12;
+pub const FIRST_ENTRY: Offset = 12;
+pub const DISCARDED_AT_ONCE: usize = 64 << 10;
 const LARGEST_OBJECT: usize = 32 << 20;
 const DELTA_CACHE_BYTES: usize = 8 << 20;
 /// No larger file is shown on a card.
@@ -28,8 +29,8 @@ pub trait Pack {
     /// Finds a commit, a tag or a tree, or after [`index_blobs`](Self::index_blobs) a small blob.
     fn get(&mut self, id: ObjectId) -> Option<Object>;
 
-    /// Looks through what follows the first blob. Returns false if that was done already.
-    fn scan_rest(&mut self) -> Result<bool, Doubt>;
+    /// Reads every entry in order, and so misses none. Returns false if that was done already.
+    fn scan(&mut self) -> Result<bool, Doubt>;
 
     /// Few pushes need any blob, so they are hashed only on demand.
     fn index_blobs(&mut self);
@@ -46,16 +47,19 @@ struct Indexed<T> {
     cache: MemoryCappedHashmap,
 }
 
-/// Nearly all of a pack is blobs, and what comes before the first is often enough, so at first only that is read.
+/// Nearly all of a pushed pack is blobs, which are seldom needed, so at first it is only searched.
 pub fn on_standard_input() -> Result<Box<dyn Pack>, Doubt> {
     let mut pack = Indexed::new(File::at("/dev/stdin", Sha1).ok())?;
-    pack.scan(Some(Kind::Blob)).ok_or(Doubt::MalformedPack)?;
+    for offset in search::commits_tags_and_trees(&pack.file) {
+        let _ = pack.add(offset);
+    }
     Ok(Box::new(pack))
 }
 
+/// A commit that was missed in the provider's pack would be left off a card, so that pack is always scanned.
 pub fn in_memory(bytes: Vec<u8>) -> Result<Box<dyn Pack>, Doubt> {
     let mut pack = Indexed::new(File::from_data(bytes, Default::default(), Sha1).ok())?;
-    pack.scan_rest()?;
+    pack.scan()?;
     Ok(Box::new(pack))
 }
 
@@ -74,16 +78,15 @@ impl<T: FileData> Indexed<T> {
     }
 
     /// A delta against an object outside the pack is passed over, and so counts as missing.
-    fn scan(&mut self, until: Option<Kind>) -> Option<()> {
+    fn scan_entries(&mut self) -> Option<()> {
         let mut decompress = Decompress::new();
-        let mut discarded = vec![0; 64 << 10];
+        let mut discarded = vec![0; DISCARDED_AT_ONCE];
         while self.unscanned > 0 {
             let offset = self.next;
             let entry = self.file.entry(offset).ok()?;
             let start = entry.data_offset;
             let base = |id: &oid| Ok(find(&self.file, &self.offsets, id).map(header::ResolvedBase::InPack));
             match self.file.decode_header(entry, &mut self.inflate, &base) {
-                Ok(header) if Some(header.kind) == until => break,
                 Ok(header) if header.kind != Kind::Blob => self.add(offset)?,
                 Ok(header) if header.object_size <= LARGEST_BLOB => self.unindexed_blobs.push(offset),
                 _ => {}
@@ -118,14 +121,14 @@ impl<T: FileData> Pack for Indexed<T> {
         self.decode(*self.offsets.get(&id)?)
     }
 
-    fn scan_rest(&mut self) -> Result<bool, Doubt> {
-        let has_rest = self.unscanned > 0;
-        self.scan(None).map(|()| has_rest).ok_or(Doubt::MalformedPack)
+    fn scan(&mut self) -> Result<bool, Doubt> {
+        let was_unscanned = self.unscanned > 0;
+        self.scan_entries().map(|()| was_unscanned).ok_or(Doubt::MalformedPack)
     }
 
     /// A blob that cannot be read is only left off the card, which says so.
     fn index_blobs(&mut self) {
-        let _ = self.scan_rest();
+        let _ = self.scan();
         for offset in std::mem::take(&mut self.unindexed_blobs) {
             let _ = self.add(offset);
         }
@@ -137,7 +140,7 @@ fn find<T: FileData>(file: &File<T>, offsets: &HashMap<ObjectId, Offset>, id: &o
 }
 
 /// A pack does not say where an entry ends, so its stream is inflated to find out.
-fn compressed_length(input: &[u8], decompress: &mut Decompress, discarded: &mut [u8]) -> Option<u64> {
+pub fn compressed_length(input: &[u8], decompress: &mut Decompress, discarded: &mut [u8]) -> Option<u64> {
     decompress.reset();
     loop {
         let rest = input.get(decompress.total_in() as usize..)?;
