@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex};
 
 use aws_lc_rs::digest::{Context, SHA256};
 use bytes::Bytes;
-use futures_util::stream::{self, BoxStream, Stream, StreamExt};
+use futures_util::stream::{self, BoxStream, FusedStream, Stream, StreamExt};
 use ifmatch_vault::Digest;
 use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
@@ -141,10 +141,11 @@ impl Spool {
 }
 
 /// Gathers about one [`CHUNK`]. The result is empty only at the end.
-async fn next_batch(
-    chunks: &mut (impl Stream<Item = Result<Bytes, SpoolError>> + Unpin),
-) -> Result<Vec<u8>, SpoolError> {
-    let mut batch = Vec::new();
+pub async fn next_batch<E>(
+    chunks: &mut (impl FusedStream<Item = Result<Bytes, E>> + Unpin),
+) -> Result<Vec<u8>, E> {
+    // There is room for the chunk that takes it past that size.
+    let mut batch = Vec::with_capacity(2 * CHUNK);
     while batch.len() < CHUNK
         && let Some(chunk) = chunks.next().await
     {

@@ -12,12 +12,11 @@ use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
 use super::error::ToolError;
+use crate::base::spool::next_batch;
 use crate::client::session::Session;
 use crate::upstream::Payload;
 
 const CHUNK: u64 = 512 << 10;
-/// A tool writes small chunks, and those that are ready are handled together.
-const CHUNKS_AT_ONCE: usize = 16;
 
 pub struct Upload {
     /// What a call names the file by.
@@ -35,12 +34,15 @@ impl Upload {
         let (sender, mut receiver) = mpsc::channel(2);
         let copying = async {
             let sender = sender;
-            let mut batches = std::pin::pin!(chunks.ready_chunks(CHUNKS_AT_ONCE));
-            while let Some(batch) = batches.next().await {
-                let batch = Bytes::from(batch.into_iter().collect::<io::Result<Vec<_>>>()?.concat());
+            let mut chunks = std::pin::pin!(chunks.fuse());
+            // Git sends a few kilobytes at a time, and writing each of those by itself would take far longer.
+            let mut batch = Bytes::from(next_batch(&mut chunks).await?);
+            while !batch.is_empty() {
                 let _ = sender.send(Ok(batch.clone())).await;
                 let copy = copy.clone();
-                spawn_blocking(move || (&*copy).write_all(&batch)).await??;
+                let writing = spawn_blocking(move || (&*copy).write_all(&batch));
+                batch = next_batch(&mut chunks).await?.into();
+                writing.await??;
             }
             io::Result::Ok(())
         };
