@@ -13,6 +13,7 @@ use http::{HeaderValue, StatusCode};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use ifmatch_vault::random_bytes;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -42,9 +43,7 @@ pub struct Listener {
 impl Listener {
     pub async fn bind() -> io::Result<Self> {
         let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-        let mut token = [0; 32];
-        aws_lc_rs::rand::fill(&mut token).map_err(io::Error::other)?;
-        let authorization = format!("Bearer {}", hex::encode(token)).into();
+        let authorization = format!("Bearer {}", hex::encode(random_bytes::<32>())).into();
         Ok(Self { address: socket.local_addr()?, socket, authorization, tls: None })
     }
 
