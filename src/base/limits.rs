@@ -37,6 +37,8 @@ limits! {
     proposal_depth = 32;
     /// The size of one answer from a provider.
     answer_bytes = 16 << 20;
+    /// The memory that providers' answers may take together, in MiB.
+    memory_mib = 192;
     /// The size of one file, in MiB.
     file_mib = 5 << 10;
     /// What one agent's files take of the spool, in MiB.
@@ -57,6 +59,8 @@ limits! {
     pages = 1_000;
     /// Targets in one change or selection.
     targets = 10_000;
+    /// Targets in one change whose resource has no `read`. Each has the whole list read again.
+    listed_targets = 100;
     /// Cards and pending sessions that one agent has open.
     open_cards = 100;
     /// Sessions that one agent has open.
@@ -73,7 +77,7 @@ limits! {
     log_bytes_per_hour = 1 << 30;
     /// Requests under way to one service.
     service_calls = 64;
-    /// Threads that serve agents. A single thread has the lowest cost per call.
+    /// Threads that serve agents, and as many again for large answers. A single thread has the lowest cost per call.
     threads = 1;
     /// How long a finished action stays in the ledger.
     retention_hours = 24 * 7;

@@ -7,6 +7,7 @@ mod clock;
 mod failure;
 mod id;
 mod limits;
+pub mod memory;
 pub mod pem;
 pub mod prompt;
 mod quota;

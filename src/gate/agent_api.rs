@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::Stream;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::common::context::Context;
@@ -16,6 +16,7 @@ use super::common::shown::agents_words;
 use super::execute::Executor;
 use super::execute::confirm::WaitDeadlines;
 use super::resolve::call::Call;
+use super::resolve::reading::parse_whole;
 use super::resolve::reads::Reader;
 use super::resolve::trace::Trace;
 use super::session::{Caller, Sessions};
@@ -88,6 +89,24 @@ impl AgentApi {
         }
     }
 
+    /// As [`call`](Self::call), for a handler that needs the reply parsed, which can take far more memory.
+    pub async fn call_parsed(
+        &self,
+        caller: &Caller,
+        operation: &str,
+        proposal: Result<Proposal, Refusal>,
+    ) -> Value {
+        let mut reply = self.call(caller, operation, proposal).await;
+        if reply.is_read() {
+            let parsing = async move { parse_whole(&reply.into_json()).await };
+            match self.context.memory.run(&caller.agent.name, parsing).await {
+                Ok((parsed, _)) => return parsed,
+                Err(refusal) => reply = self.sessions.refuse(Some(caller), Some(operation), &refusal),
+            }
+        }
+        serde_json::from_slice(&reply.into_json()).unwrap_or_default()
+    }
+
     /// Spools a file, and answers with the size and hash by which this session's calls can name it.
     pub async fn upload(
         &self,
@@ -116,32 +135,13 @@ impl AgentApi {
     }
 
     async fn answer(&self, caller: &Caller, operation: &str, proposal: Result<Proposal, Refusal>) -> Reply {
-        let AdmittedCall { mut call, confirm, wait, patience } = match self.admit(caller, operation, proposal)
-        {
-            Ok(admitted) => admitted,
-            Err(refusal) => return self.sessions.refuse(Some(caller), Some(operation), &refusal),
-        };
-        if !call.args.files().is_empty()
-            && let Err(refusal) = Box::pin(call.attach_files()).await
-        {
-            return self.refuse_call(&call, refusal, None);
+        match self.admit(caller, operation, proposal) {
+            Ok(admitted) => {
+                let answering = admitted.answer(self.reader.clone(), self.executor.clone());
+                self.context.memory.run(&caller.agent.name, answering).await
+            }
+            Err(refusal) => self.sessions.refuse(Some(caller), Some(operation), &refusal),
         }
-        let _unrecorded = call.record_reads_on_drop();
-        let mut previous = None;
-        let action = &call.operation.action;
-        let needs_no_card = action.change().is_none() && action.approval.fixed() == Some(Mode::None);
-        let outcome = if call.is_dry_run {
-            Box::pin(self.executor.dry_run(&call)).await
-        } else if needs_no_card {
-            self.reader.read_unasked(&call).await
-        } else {
-            let now = Instant::now();
-            let deadlines = WaitDeadlines { asked: now + wait, most: now + patience.max(wait) };
-            let code = confirm.as_deref().filter(|code| !code.is_empty());
-            // This future is large. Boxing it keeps the future of a read small.
-            Box::pin(self.executor.propose_or_confirm(&call, code, deadlines, &mut previous)).await
-        };
-        outcome.unwrap_or_else(|refusal| self.refuse_call(&call, refusal, previous))
     }
 
     /// Checks the agent's quotas, the session, the operation and the arguments, in that order.
@@ -179,17 +179,44 @@ impl AgentApi {
         }
         Ok(())
     }
+}
 
-    fn refuse_call(&self, call: &Call, mut refusal: Refusal, previous: Option<Earlier>) -> Reply {
-        refusal.cause = call.mask.message(&refusal.cause);
-        if !self.context.count_if_unbounded(Some(&call.caller.agent.name), &refusal) {
-            call.record_reading(
-                "rejected",
-                json!({ "code": refusal.code, "message": refusal.cause, "reason": call.reason }),
-            );
+impl AdmittedCall {
+    async fn answer(self, reader: Arc<Reader>, executor: Arc<Executor>) -> Reply {
+        let Self { mut call, confirm, wait, patience } = self;
+        if !call.args.files().is_empty()
+            && let Err(refusal) = Box::pin(call.attach_files()).await
+        {
+            return refuse_call(&call, refusal, None);
         }
-        self.context.rejection(&refusal, previous)
+        let _unrecorded = call.record_reads_on_drop();
+        let mut previous = None;
+        let action = &call.operation.action;
+        let needs_no_card = action.change().is_none() && action.approval.fixed() == Some(Mode::None);
+        let outcome = if call.is_dry_run {
+            Box::pin(executor.dry_run(&call)).await
+        } else if needs_no_card {
+            reader.read_unasked(&call).await
+        } else {
+            let now = Instant::now();
+            let deadlines = WaitDeadlines { asked: now + wait, most: now + patience.max(wait) };
+            let code = confirm.as_deref().filter(|code| !code.is_empty());
+            // This future is large. Boxing it keeps the future of a read small.
+            Box::pin(executor.propose_or_confirm(&call, code, deadlines, &mut previous)).await
+        };
+        outcome.unwrap_or_else(|refusal| refuse_call(&call, refusal, previous))
     }
+}
+
+fn refuse_call(call: &Call, mut refusal: Refusal, previous: Option<Earlier>) -> Reply {
+    refusal.cause = call.mask.message(&refusal.cause);
+    if !call.context.count_if_unbounded(Some(&call.caller.agent.name), &refusal) {
+        call.record_reading(
+            "rejected",
+            json!({ "code": refusal.code, "message": refusal.cause, "reason": call.reason }),
+        );
+    }
+    call.context.rejection(&refusal, previous)
 }
 
 fn takes_files(caller: &Caller) -> bool {

@@ -10,9 +10,9 @@ use super::change::Change;
 use super::cursor::{Cursor, DAY, Fields};
 use super::expr::{EvalError, Expr};
 use super::grammar;
-use super::names::Names;
+use super::names::{Names, UseRecord};
 use super::parts::Parts;
-use super::read::{Paging, Read};
+use super::read::{Consumer, Paging, Read};
 use super::request::Defaults;
 use super::resource::{Resource, Resources};
 use super::scope::{Scope, Var};
@@ -158,7 +158,7 @@ impl Action {
         let parent_names = call_names.with_ancestors(ancestors);
         let target_names = parent_names.with(&[Var::Target, Var::It]);
 
-        let LoadedKind { kind, approval_names, result_names } = match (key, resource) {
+        let LoadedKind { mut kind, approval_names, result_names } = match (key, resource) {
             _ if is_change => {
                 let loaded = subject?.load_change(&fields, &parent_names, context.defaults);
                 LoadedKind {
@@ -210,7 +210,14 @@ impl Action {
         let default = if is_change { Mode::Person } else { context.read_approval };
         let approval_names = approval_names.public("an approval");
         let approval = Approval::load(&fields, &approval_names, default, context.expires_in, kind.as_ref());
-        let result = fields.get("result").and_then(|at| at.template(&result_names));
+        let used_by_result = UseRecord::default();
+        let result =
+            fields.get("result").and_then(|at| at.template(&result_names.recording_in(&used_by_result)));
+        if let Some(Kind::Read(read)) = &mut kind {
+            let is_passed_on = result.as_ref().is_some_and(Template::is_body);
+            read.consumer =
+                Consumer::Result(if is_passed_on { UseRecord::default() } else { used_by_result });
+        }
         Some(Self {
             name: format!("{}.{name}", context.service),
             description,

@@ -23,6 +23,7 @@ use super::signature::TargetArgs;
 use super::subject::{Creation, SourceArg, Subject};
 use super::template::{Template, Text};
 use super::undo::Undo;
+use crate::base::Limits;
 
 #[derive(Debug)]
 pub struct Change {
@@ -85,9 +86,9 @@ impl Change {
             bulk.as_ref().and_then(|bulk| bulk.get("concurrency")?.integer(1..=64)).unwrap_or(4) as usize;
         if let Some(at) = fields.get("bulk")
             && resource.read.is_none()
-            && max_targets > 100
+            && max_targets > Limits::default().listed_targets
         {
-            at.warn("this resource has no `read`, so each target costs two readings of the whole list; keep `max` at 100 or less");
+            at.warn("this resource has no `read`, so each target costs two readings of the whole list; a set over the limit `listed_targets`, 100 by default, is refused");
         }
         let must_match = NamingField::load_all(fields, names);
         let require = fields.need("require").and_then(|at| at.requirements(&late_names));

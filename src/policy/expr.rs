@@ -3,16 +3,18 @@
 use std::borrow::Cow;
 
 use cel::common::ast::Expr as Ast;
-use cel::common::ast::operators::LOGICAL_AND;
+use cel::common::ast::operators::{EQUALS, IN, LOGICAL_AND, LOGICAL_NOT, LOGICAL_OR, NOT_EQUALS};
 use cel::{ExecutionError, IdedExpr};
 use serde_json::Value;
 
+use super::allowance;
 use super::cursor::Cursor;
 use super::functions::{self, ENV, OWN_ERROR, ROOT};
 use super::names::{Names, Uses};
 use super::response::has_undecodable_header;
 use super::scope::{Scope, Var};
 use super::types;
+use super::used::Usage;
 use crate::base::text::escape_for_display;
 
 /// The parser and the evaluator recurse, so what they are given must be small and shallow.
@@ -26,9 +28,12 @@ pub struct Expr {
     source: String,
     ast: IdedExpr,
     pub(super) uses: Uses,
+    pub(super) usage: Usage,
     /// The variable and its fields, if the expression is a plain `variable.field.field`. Such an expression
     /// is evaluated directly on the JSON, without the engine.
     path: Option<(Var, Vec<String>)>,
+    /// The same for the operand of `many(…)`, which serves if it turns out to be a list.
+    path_in_many: Option<(Var, Vec<String>)>,
 }
 
 /// An expression had no usable value. The message names fields and types, and never quotes the data.
@@ -66,10 +71,18 @@ impl Expr {
         if let Err(cause) = types::check(&ast, names) {
             at.defect(format!("this expression would fail: {cause}"));
         }
-        match names.check(&mut ast) {
-            Ok(uses) => Some(Self { source: source.to_owned(), path: plain_path(&ast), ast, uses }),
-            Err(unknown) => at.error_at(&unknown.word, unknown.message),
+        let usage = Usage::of(&ast);
+        names.record(&usage);
+        let (path, path_in_many) = (plain_path(&ast), operand_of_many(&ast).and_then(plain_path));
+        let is_condition = is_condition(&ast);
+        let uses = match names.check(&mut ast) {
+            Ok(uses) => uses,
+            Err(unknown) => return at.error_at(&unknown.word, unknown.message),
+        };
+        if !is_condition {
+            allowance::charge_for(&mut ast);
         }
+        Some(Self { source: source.to_owned(), ast, uses, usage, path, path_in_many })
     }
 
     pub fn source(&self) -> &str {
@@ -104,7 +117,8 @@ impl Expr {
                     .split(|c: char| !c.is_alphanumeric() && c != '_' && c != '.')
                     .any(|chain| chain.split('.').next() == Some(var.name()))
             });
-            Self { source: source.trim().to_owned(), ast: ast.clone(), uses, path: None }
+            let (source, usage) = (source.trim().to_owned(), self.usage.clone());
+            Self { source, ast: ast.clone(), uses, usage, path: None, path_in_many: None }
         };
         sources.into_iter().zip(trees).map(term).collect()
     }
@@ -146,10 +160,17 @@ impl Expr {
             }
             return Ok(Some(Cow::Borrowed(value)));
         }
+        if let Some((var, fields)) = &self.path_in_many
+            && let Some(root) = scope.get(*var)
+            && let Some(list @ Value::Array(_)) =
+                fields.iter().try_fold(&root.json, |value, field| value.get(field))
+        {
+            return Ok(Some(Cow::Borrowed(list)));
+        }
         let mut context = ROOT.new_inner_scope();
         context.set_variable_resolver(scope);
-        let value = functions::within_budget(|| context.resolve(&self.ast))
-            .ok_or_else(|| self.error("its loops take more than a million steps"))?
+        let value = allowance::within(|| context.resolve(&self.ast))
+            .map_err(|exceeded| self.error(exceeded))?
             .map_err(|error| self.explain(error))?;
         let json = functions::to_json(&value).map_err(|cause| self.error(cause))?;
         Ok(json.map(Cow::Owned))
@@ -213,6 +234,12 @@ impl Expr {
     }
 }
 
+/// True for the usual operators whose value can only be `true` or `false`.
+fn is_condition(expr: &IdedExpr) -> bool {
+    let operators = [LOGICAL_AND, LOGICAL_OR, LOGICAL_NOT, EQUALS, NOT_EQUALS, IN];
+    matches!(&expr.expr, Ast::Call(call) if operators.contains(&call.func_name.as_str()))
+}
+
 fn conjuncts(expr: &IdedExpr) -> Vec<&IdedExpr> {
     match &expr.expr {
         Ast::Call(call) if call.func_name == LOGICAL_AND => call.args.iter().flat_map(conjuncts).collect(),
@@ -253,6 +280,15 @@ pub(super) fn outside_strings(source: &str) -> impl Iterator<Item = (usize, char
         }
         false
     })
+}
+
+fn operand_of_many(expr: &IdedExpr) -> Option<&IdedExpr> {
+    match &expr.expr {
+        Ast::Call(call) if call.func_name == "many" && call.target.is_none() && call.args.len() == 1 => {
+            call.args.first()
+        }
+        _ => None,
+    }
 }
 
 fn plain_path(expr: &IdedExpr) -> Option<(Var, Vec<String>)> {

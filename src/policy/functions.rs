@@ -1,12 +1,12 @@
-//! The CEL environment: its functions, its cost budget, and conversion to and from JSON.
+//! The CEL environment: its functions, and conversion to and from JSON.
 
-use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 use std::time::SystemTime;
 
 use cel::common::types::{
-    CelBool, CelList, CelMap, CelMapKey, CelNull, CelString, DYN_TYPE, STRING_TYPE, TIMESTAMP_TYPE,
+    CelBool, CelList, CelMap, CelMapKey, CelNull, CelOptional, CelString, DYN_TYPE, STRING_TYPE,
+    TIMESTAMP_TYPE,
 };
 use cel::common::value::{CowVal, Val};
 use cel::objects::{Key, OptionalValue};
@@ -18,7 +18,8 @@ use wildmatch::WildMatch;
 
 use super::json::{UNREADABLE, Unreadable, is_reserved_key, parse_shallow};
 use super::number::{self, ExactNumber};
-use super::{dns, fields, operators, path};
+use super::parsing_cost::parsed_size;
+use super::{allowance, compare, dns, fields, operators, path};
 
 /// The functions that a policy may call. Calls are checked against this list at load time, because the
 /// engine notices an unknown function only when the call runs.
@@ -96,13 +97,6 @@ pub(super) const KNOWN: &[&str] = &[
 pub(super) const LOOP_OVER: &str = "@loop_over";
 /// The function name that marks an error as coming from [`fail`].
 pub(super) const OWN_ERROR: &str = "@own";
-/// The most loop steps that one evaluation may take. The engine has no limit of its own.
-const MAX_STEPS: usize = 1_000_000;
-
-thread_local! {
-    /// What is left of the current evaluation's budget, or `None` once it has been exceeded.
-    static STEPS_LEFT: Cell<Option<usize>> = const { Cell::new(None) };
-}
 
 pub(super) static ENV: LazyLock<Arc<Env>> =
     LazyLock::new(|| Arc::new(env().expect("each function is declared once")));
@@ -115,6 +109,7 @@ fn env() -> Result<Env, DeclarationError> {
         env.add_extension(extension)?;
     }
     operators::declare(&mut env)?;
+    allowance::declare(&mut env)?;
     env.add_overload(LOOP_OVER, LOOP_OVER, vec![DYN_TYPE], loop_over)?;
     env.add_overload("many", "many", vec![DYN_TYPE], many)?;
     env.add_overload("httpDate", "httpDate", vec![TIMESTAMP_TYPE], http_date)?;
@@ -132,14 +127,6 @@ fn env() -> Result<Env, DeclarationError> {
     Ok(env)
 }
 
-/// Calls `run` with a fresh budget. Returns `None` if the budget was exceeded, even where `||` or `exists`
-/// swallowed that error.
-pub(super) fn within_budget<T>(run: impl FnOnce() -> T) -> Option<T> {
-    STEPS_LEFT.set(Some(MAX_STEPS));
-    let outcome = run();
-    if STEPS_LEFT.get().is_some() { Some(outcome) } else { None }
-}
-
 pub(super) type Outcome<'b, 'v> = Result<CowVal<'b, 'v>, ExecutionError>;
 
 /// Makes an error whose `cause` may be shown to an agent. The cause must therefore quote no data.
@@ -147,7 +134,7 @@ pub(super) fn fail(cause: impl ToString) -> ExecutionError {
     ExecutionError::function_error(OWN_ERROR, cause)
 }
 
-/// Charges a loop to the budget, and puts a map's keys in order so that two reads of the
+/// Charges for a loop's steps, and puts a map's keys in order so that two reads of the
 /// same object give the same card.
 fn loop_over<'b, 'v>(mut args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
     let mut range = args.pop().ok_or(ExecutionError::MissingArgumentOrTarget)?;
@@ -165,16 +152,25 @@ fn loop_over<'b, 'v>(mut args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
         range = CowVal::owned(CelList::from(keys));
     }
     let steps = range.downcast_ref::<CelList<'v>>().map_or(0, |list| list.inner().len());
-    let steps_left = STEPS_LEFT.get().and_then(|left| left.checked_sub(steps));
-    STEPS_LEFT.set(steps_left);
-    if steps_left.is_none() {
-        return Err(ExecutionError::function_error(LOOP_OVER, "too many steps"));
-    }
+    allowance::take_steps(steps)?;
     Ok(range)
 }
 
 /// Makes a list from no value, one value or a list, because XML does not say which elements may repeat.
-fn many<'b, 'v>(args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
+fn many<'b, 'v>(mut args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
+    // A list may be long, so one that has no absent element to leave out is not rebuilt.
+    let is_full_list = |value: &(dyn Val + 'v)| {
+        value.downcast_ref::<CelList<'v>>().is_some_and(|list| {
+            list.inner().iter().all(|element| element.downcast_ref::<CelOptional<'v>>().is_none())
+        })
+    };
+    if let Some(list) = args.pop_if(|value| is_full_list(value.as_ref())) {
+        return Ok(list);
+    }
+    let inner = args.first().and_then(|value| compare::optional_value(value.as_ref()));
+    if let Some(list) = inner.filter(|inner| is_full_list(*inner)) {
+        return Ok(CowVal::Owned(list.clone_as_boxed()));
+    }
     let value =
         to_json(&first_argument(&args)?).map_err(|cause| ExecutionError::function_error("many", cause))?;
     let list = match value {
@@ -210,7 +206,9 @@ fn path_encode<'b, 'v>(args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
 }
 
 fn parse_json<'b, 'v>(args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
-    match parse_shallow(text_argument(&args)?.as_bytes()) {
+    let text = text_argument(&args)?;
+    allowance::require_room(parsed_size(text.as_bytes()))?;
+    match parse_shallow(text.as_bytes()) {
         Some(json) => Ok(CowVal::Owned(from_json(&json))),
         None => Err(fail("the text for `parseJson` is not JSON")),
     }
@@ -270,7 +268,7 @@ fn texts(list: Option<&CowVal<'_, '_>>) -> Option<Vec<String>> {
 }
 
 fn json(argument: Option<&CowVal<'_, '_>>) -> Option<Value> {
-    to_json(&argument?.as_ref().try_into().ok()?).ok()?
+    to_json(&copy_of(argument?).ok()?).ok()?
 }
 
 fn text_argument(args: &[CowVal<'_, '_>]) -> Result<Arc<String>, ExecutionError> {
@@ -281,7 +279,12 @@ fn text_argument(args: &[CowVal<'_, '_>]) -> Result<Arc<String>, ExecutionError>
 }
 
 fn first_argument(args: &[CowVal<'_, '_>]) -> Result<cel::Value, ExecutionError> {
-    args.first().ok_or(ExecutionError::MissingArgumentOrTarget)?.as_ref().try_into()
+    copy_of(args.first().ok_or(ExecutionError::MissingArgumentOrTarget)?)
+}
+
+fn copy_of(argument: &CowVal<'_, '_>) -> Result<cel::Value, ExecutionError> {
+    allowance::require_room(allowance::size_of(argument.as_ref()))?;
+    argument.as_ref().try_into()
 }
 
 pub(super) fn timestamp(time: Timestamp) -> Option<Box<dyn Val>> {

@@ -6,6 +6,7 @@
 
 mod action;
 mod adapter;
+mod allowance;
 mod auth;
 mod binding;
 mod catalog;
@@ -30,6 +31,7 @@ mod number;
 mod operators;
 mod origin;
 mod params;
+mod parsing_cost;
 mod parts;
 mod path;
 mod prepare;
@@ -47,6 +49,7 @@ mod subject;
 mod template;
 mod types;
 mod undo;
+mod used;
 pub mod yaml;
 
 #[cfg(test)]
@@ -66,6 +69,7 @@ pub use guard::Guard;
 pub use json::parse_answer;
 pub use names::Uses;
 pub use origin::{Origin, Url};
+pub use parsing_cost::parsed_size;
 pub use path::encode as percent_encode;
 pub use prepare::Prepare;
 pub use problem::{Problem, Report, Severity};
@@ -84,3 +88,4 @@ pub use signature::{Args, ArgsError, FileArgument, Signature, TargetArgs};
 pub use subject::{Creation, SourceArg};
 pub use template::{Redaction, Template, Text, scalar_text};
 pub use undo::Undo;
+pub use used::Used;

@@ -2,17 +2,20 @@
 //! misspelt name only when the expression runs.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use cel::IdedExpr;
 use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators};
 use serde_json::Value;
 
+use super::allowance::{charge_for, charge_for_call, charge_for_turns};
 use super::document::Document;
 use super::functions::{KNOWN, LOOP_OVER};
 use super::operators::{rewrite, wrap};
 use super::scope::{Data, Var};
 use super::signature::Signature;
+use super::used::{Usage, Used};
+use crate::base::lock;
 use crate::base::text::suggest;
 
 const TYPE_NAMES: &[&str] =
@@ -33,7 +36,13 @@ pub(super) struct Names {
     ancestors: usize,
     /// True in a create, whose `target` is only what the agent asked for.
     target_is_new: bool,
+    /// Each is told what every expression that is loaded under these names uses. The first covers a whole action, or
+    /// all of a service's resources.
+    records: Vec<UseRecord>,
 }
+
+/// What some expressions use of their variables. It is complete once the policy has loaded.
+pub(super) type UseRecord = Arc<Mutex<Used>>;
 
 /// What loading an expression needs to know of an argument.
 #[derive(Clone)]
@@ -83,6 +92,7 @@ impl Names {
             prepared: Vec::new(),
             ancestors: 0,
             target_is_new: false,
+            records: vec![UseRecord::default()],
         }
     }
 
@@ -103,9 +113,26 @@ impl Names {
         self.with(&[Var::Status, Var::Headers, Var::Body])
     }
 
+    /// The names with which an action begins.
     pub fn with_args(&self, signature: &Signature) -> Self {
         let sensitive = signature.sensitive().map(str::to_owned).collect();
-        Self { args: signature.arguments().collect(), sensitive, ..self.with(&[Var::Args]) }
+        let records = vec![UseRecord::default()];
+        Self { args: signature.arguments().collect(), sensitive, records, ..self.with(&[Var::Args]) }
+    }
+
+    pub fn recording_in(&self, record: &UseRecord) -> Self {
+        Self { records: [&self.records[..], std::slice::from_ref(record)].concat(), ..self.clone() }
+    }
+
+    /// The record of every expression that can see the `reads` that are loaded under these names.
+    pub fn record_of_reads(&self) -> UseRecord {
+        self.records[0].clone()
+    }
+
+    pub fn record(&self, usage: &Usage) {
+        for record in &self.records {
+            usage.add_to(&mut lock(record), Used::whole());
+        }
     }
 
     pub fn argument(&self, name: &str) -> Option<&Argument> {
@@ -143,8 +170,8 @@ impl Names {
         Self { public_place: Some(place), ..self.clone() }
     }
 
-    /// Checks every name in `expr`. It also rewrites the expression, so that its loops are charged to the
-    /// budget and its operators are those of the `operators` module.
+    /// Checks every name in `expr`. It also rewrites the expression, so that it keeps to its
+    /// `allowance` and its operators are those of the `operators` module.
     pub fn check(&self, expr: &mut IdedExpr) -> Result<Uses, NameError> {
         let mut checker = NameChecker { names: self, locals: Vec::new(), uses: Uses::default() };
         checker.expr(expr)?;
@@ -233,11 +260,11 @@ impl NameChecker<'_> {
         }
         match &mut expr.expr {
             Expr::Select(select) => self.expr(&mut select.operand),
-            Expr::List(list) => list.elements.iter_mut().try_for_each(|element| self.expr(element)),
+            Expr::List(list) => list.elements.iter_mut().try_for_each(|element| self.part(element)),
             Expr::Map(map) => map.entries.iter_mut().try_for_each(|entry| match &mut entry.expr {
                 EntryExpr::MapEntry(entry) => {
-                    self.expr(&mut entry.key)?;
-                    self.expr(&mut entry.value)
+                    self.part(&mut entry.key)?;
+                    self.part(&mut entry.value)
                 }
                 EntryExpr::StructField(field) => self.expr(&mut field.value),
             }),
@@ -252,6 +279,7 @@ impl NameChecker<'_> {
                 self.expr(&mut each.loop_step)?;
                 self.expr(&mut each.result)?;
                 self.locals.truncate(outer);
+                charge_for_turns(each);
                 Ok(())
             }
             Expr::Literal(_) | Expr::Ident(_) => Ok(()),
@@ -260,6 +288,13 @@ impl NameChecker<'_> {
                 message: "policies have no message types; write a map as `{\"key\": value}`".into(),
             }),
         }
+    }
+
+    /// An element of a list, or a key or value of a map.
+    fn part(&mut self, expr: &mut IdedExpr) -> Result<(), NameError> {
+        self.expr(expr)?;
+        charge_for(expr);
+        Ok(())
     }
 
     fn call(&mut self, call: &mut CallExpr) -> Result<(), NameError> {
@@ -287,6 +322,7 @@ impl NameChecker<'_> {
             self.expr(argument)?;
         }
         rewrite(call, is_qualified);
+        charge_for_call(call);
         Ok(())
     }
 

@@ -1,17 +1,19 @@
 //! A read, and how it pages to its end.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::cursor::{Cursor, Fields, all};
 use super::expr::Expr;
 use super::grammar;
 use super::link::next_link;
-use super::names::{Names, Uses};
+use super::names::{Names, UseRecord, Uses};
 use super::params::is_identifier;
 use super::parts::Parts;
 use super::request::{BuildError, Defaults};
 use super::scope::{Scope, Var};
 use super::sendable::{ReadRequest, ReadTemplate};
+use super::used::Used;
+use crate::base::lock;
 
 #[derive(Debug)]
 pub struct Read {
@@ -19,12 +21,27 @@ pub struct Read {
     pub paging: Option<Paging>,
     /// For one of `reads`: a condition without which it is left out.
     pub when: Option<Expr>,
+    pub(super) consumer: Consumer,
+    /// Worked out at the first read, since expressions that use the answer are loaded after this is.
+    used: OnceLock<Arc<Used>>,
+}
+
+/// Who takes a read's `body` and `items`.
+#[derive(Debug)]
+pub(super) enum Consumer {
+    /// The gate itself, which may use all of them.
+    Gate,
+    /// These expressions, as the variables `body` and `items`.
+    Result(UseRecord),
+    /// These expressions, as `reads.NAME`.
+    Named(UseRecord, String),
 }
 
 #[derive(Debug)]
 pub struct Paging {
     pub items: Expr,
     next: Option<NextRule>,
+    used_by_next: UseRecord,
 }
 
 /// A read's `next`, which says how to ask for the following page.
@@ -48,15 +65,16 @@ impl Read {
     pub(super) fn load(fields: &Fields<'_>, names: &Names, defaults: &Arc<Defaults>) -> Option<Self> {
         let request = ReadTemplate::load(fields, names, defaults);
         let when = fields.get("when").and_then(|at| at.expr(names));
-        if fields.get("items").is_none() && fields.get("next").is_none() {
-            return Some(Self { request: request?, paging: None, when });
+        let mut paging = None;
+        if fields.get("items").is_some() || fields.get("next").is_some() {
+            let names = names.with_response();
+            let items = fields.need("items").and_then(|at| at.expr(&names));
+            let used_by_next = UseRecord::default();
+            let names = names.with(&[Var::Page, Var::Items]).recording_in(&used_by_next);
+            let next = fields.get("next").and_then(|at| NextRule::load(&at, &names, request.as_ref()?));
+            paging = Some(Paging { items: items?, next, used_by_next });
         }
-        let names = names.with_response();
-        let items = fields.need("items").and_then(|at| at.expr(&names));
-        let next = fields
-            .get("next")
-            .and_then(|at| NextRule::load(&at, &names.with(&[Var::Page, Var::Items]), request.as_ref()?));
-        Some(Self { request: request?, paging: Some(Paging { items: items?, next }), when })
+        Some(Self { request: request?, paging, when, consumer: Consumer::Gate, used: OnceLock::new() })
     }
 
     /// Loads `reads:`, in which each read can use those before it. Also returns `names` with all the reads
@@ -76,9 +94,40 @@ impl Read {
             if !is_identifier(name) {
                 return at.key_error("name a read with letters, digits and `_`");
             }
-            Some((name.to_owned(), read?))
+            let consumer = Consumer::Named(names.record_of_reads(), name.to_owned());
+            Some((name.to_owned(), Self { consumer, ..read? }))
         }));
         (reads, names)
+    }
+
+    /// The request for the answer, or for its first page.
+    pub fn first_request(&self, scope: &Scope) -> Result<ReadRequest, BuildError> {
+        let used = self.used.get_or_init(|| Arc::new(self.use_of_answer()));
+        Ok(self.request.render(scope)?.using(used.clone()))
+    }
+
+    /// What anything uses of one answer's variables.
+    fn use_of_answer(&self) -> Used {
+        let mut used = match &self.consumer {
+            Consumer::Gate => return Used::whole().clone(),
+            Consumer::Result(record) => lock(record).clone(),
+            Consumer::Named(record, name) => {
+                let record = lock(record);
+                record
+                    .field(Var::Reads.name())
+                    .and_then(|reads| reads.field(name))
+                    .cloned()
+                    .unwrap_or_default()
+            }
+        };
+        self.request.add_use_of_answer(&mut used);
+        if let Some(paging) = &self.paging {
+            used.add(&lock(&paging.used_by_next));
+            let mut of_items = Used::length();
+            of_items.add(used.field(Var::Items.name()).unwrap_or(&Used::default()));
+            paging.items.usage.add_to(&mut used, &of_items);
+        }
+        used
     }
 
     pub fn uses(&self) -> Uses {

@@ -16,9 +16,10 @@ use super::names::{Names, Uses};
 use super::origin::Url;
 use super::parts::Parts;
 use super::path::{self, BadSegment, Path, Server};
-use super::response::{Response, Rule, Verdict};
+use super::response::{MESSAGE_PLACES, Response, Rule, Verdict};
 use super::scope::{Data, Scope, Var};
-use super::template::Redaction;
+use super::template::{Redaction, Text};
+use super::used::Used;
 use crate::base::spool::SpooledFile;
 
 const READ_METHODS: &[&str] = &["GET", "HEAD", "POST", "PROPFIND", "REPORT", "SEARCH", "QUERY", "LIST"];
@@ -293,6 +294,25 @@ impl RequestTemplate {
     /// What the rule for an answer says of it, if it says anything. `shown` is that answer with its secrets masked.
     pub fn message(&self, response: &Arc<Response>, shown: Arc<Response>) -> Option<String> {
         self.rule_for(response).ok()??.message.as_ref()?.render(&self.scope_of(shown)).ok()
+    }
+
+    /// Adds to `variables` what [`judge`](Self::judge) and [`message`](Self::message) use of an answer.
+    pub(super) fn add_use_of_answer(&self, variables: &mut Used) {
+        let rules = || self.rules.iter().chain(&self.defaults.rules);
+        for rule in rules() {
+            for expr in rule.message.iter().flat_map(Text::expressions).chain([&rule.when]) {
+                expr.usage.add_to(variables, Used::whole());
+            }
+        }
+        if self.git.is_some() {
+            variables.field_mut(Var::Body.name()).add(Used::whole());
+        } else if self.graphql.is_some() || rules().next().is_some() {
+            // A success may then be refused, by its `errors` or a rule, and the refusal quotes its message.
+            for place in MESSAGE_PLACES {
+                let field = place.split('/').nth(1).unwrap_or_default();
+                variables.field_mut(Var::Body.name()).field_mut(field).add(Used::whole());
+            }
+        }
     }
 
     fn rule_for(&self, response: &Arc<Response>) -> Result<Option<&Rule>, EvalError> {

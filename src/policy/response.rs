@@ -11,12 +11,19 @@ use super::expr::Expr;
 use super::grammar;
 use super::json::parse_answer;
 use super::names::Names;
-use super::scope::Data;
+use super::parsing_cost::{parsed_size, used_parts};
+use super::scope::{Data, Var};
 use super::template::Text;
+use super::used::Used;
+use crate::base::memory::Held;
 
 /// A header that is not UTF-8 is represented by a map with this key, so that any use of it as text fails.
 /// If the header were left out, a check for its absence would pass.
 const NOT_UTF8: &str = "$not_utf8";
+
+/// Where error answers usually explain themselves.
+pub(super) const MESSAGE_PLACES: [&str; 7] =
+    ["/message", "/error", "/error/message", "/errors/0/message", "/errors/0", "/detail", "/Error/Message"];
 
 /// An answer whose body is JSON text, whatever the provider sent. It is parsed only if an
 /// expression looks into it.
@@ -24,6 +31,12 @@ pub struct Response {
     pub status: StatusCode,
     pub headers: HeaderMap,
     pub body: Bytes,
+    /// The memory for the parsed body.
+    pub held: Held,
+    /// What is used of `status`, `headers` and `body`, if not everything.
+    used: Option<Arc<Used>>,
+    /// The text to parse, or `None` if nothing uses the body.
+    used_text: OnceLock<Option<Bytes>>,
     status_data: OnceLock<Arc<Data>>,
     headers_data: OnceLock<Arc<Data>>,
     body_data: OnceLock<Option<Arc<Data>>>,
@@ -61,17 +74,53 @@ impl Response {
             status,
             headers,
             body,
+            held: Held::default(),
+            used: None,
+            used_text: OnceLock::new(),
             status_data: OnceLock::new(),
             headers_data: OnceLock::new(),
             body_data: OnceLock::new(),
         }
     }
 
+    /// Has only the `used` parts of a success parsed.
+    #[must_use]
+    pub fn using(self, used: Option<&Arc<Used>>) -> Self {
+        Self { used: used.filter(|_| self.status.is_success()).cloned(), ..self }
+    }
+
+    /// This answer with other headers and another body, of which the same parts are used.
+    pub fn with_contents(&self, headers: HeaderMap, body: Bytes) -> Self {
+        Self { held: self.held.clone(), ..Self::new(self.status, headers, body).using(self.used.as_ref()) }
+    }
+
+    /// The memory that looking into the body will take.
+    pub fn parsed_size(&self) -> usize {
+        self.used_text().map_or(0, |text| parsed_size(text))
+    }
+
+    fn used_text(&self) -> Option<&Bytes> {
+        let Some(used) = &self.used else { return Some(&self.body) };
+        let text = self.used_text.get_or_init(|| {
+            let used = used.field(Var::Body.name())?;
+            let parts = if used.is_whole() { None } else { used_parts(&self.body, used) };
+            // `parse_answer` can read some text that is not valid JSON, but only whole.
+            Some(parts.map_or_else(|| self.body.clone(), Bytes::from))
+        });
+        text.as_ref()
+    }
+
+    /// The sentence in which an error answer explains itself. The rest of its body is not passed on.
+    pub fn message(&self) -> Option<&str> {
+        let body = &self.body_data()?.json;
+        MESSAGE_PLACES.into_iter().find_map(|place| body.pointer(place)?.as_str())
+    }
+
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name)?.to_str().ok()
     }
 
-    /// Returns `{status, headers, body}`, without `body` if the body cannot be parsed.
+    /// Returns `{status, headers, body}`, without `body` if the body cannot be parsed or is not used.
     pub fn to_json(&self) -> Value {
         let mut json = json!({ "status": self.status.as_u16(), "headers": self.headers_data().json });
         if let Some(body) = self.body_data() {
@@ -99,10 +148,10 @@ impl Response {
         })
     }
 
-    /// Returns the parsed body. An error page that is not JSON counts as `{}`, so that rules can still read
+    /// Returns the used parts of the body. An error page that is not JSON counts as `{}`, so that rules can still read
     /// its status.
     pub fn body_data(&self) -> Option<&Arc<Data>> {
-        let parsed = self.body_data.get_or_init(|| match parse_answer(&self.body) {
+        let parsed = self.body_data.get_or_init(|| match parse_answer(self.used_text()?) {
             Some(json) => Some(Data::new(json)),
             None if self.status.is_success() => None,
             None => Some(Data::new(json!({}))),

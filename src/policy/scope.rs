@@ -12,6 +12,7 @@ use serde_json::Value;
 use super::functions;
 use super::names::Uses;
 use super::response::Response;
+use crate::base::memory::Held;
 use crate::base::spool::SpooledFile;
 
 macro_rules! variables {
@@ -65,6 +66,11 @@ impl Data {
         Arc::new(Self { json: json.into(), shown: shown.map(Self::new), converted: OnceLock::new() })
     }
 
+    /// The value itself, which is copied only if something else still refers to it.
+    pub fn into_json(self: Arc<Self>) -> Value {
+        Arc::try_unwrap(self).map_or_else(|shared| shared.json.clone(), |data| data.json)
+    }
+
     pub fn to_show(self: &Arc<Self>) -> &Arc<Self> {
         self.shown.as_ref().unwrap_or(self)
     }
@@ -86,6 +92,8 @@ pub struct Scope {
     now: Option<Timestamp>,
     /// The files that the arguments name, which a request's body may carry.
     pub(super) files: Vec<Arc<SpooledFile>>,
+    /// The memory for values that were taken from answers which are no longer kept.
+    held: Held,
 }
 
 impl Scope {
@@ -122,6 +130,17 @@ impl Scope {
     pub fn with_files(mut self, files: Vec<Arc<SpooledFile>>) -> Self {
         self.files = files;
         self
+    }
+
+    #[must_use]
+    pub fn holding(mut self, held: Held) -> Self {
+        self.held.add(held);
+        self
+    }
+
+    /// Unsets a variable, and returns its value.
+    pub fn take(&mut self, var: Var) -> Option<Arc<Data>> {
+        self.values[var as usize].take()
     }
 
     #[must_use]

@@ -17,6 +17,7 @@ use super::request::{BuildError, Defaults, Encoding, Purpose, Request, RequestTe
 use super::response::{Response, Verdict};
 use super::scope::{Scope, Var};
 use super::template::Text;
+use super::used::Used;
 use crate::base::to_json;
 
 /// Stands for a provider's confirmation token wherever a request is shown or compared.
@@ -30,7 +31,11 @@ pub struct ReadTemplate(RequestTemplate);
 
 /// A request that needs no permit and may be retried. Only a [`ReadTemplate`] makes one.
 #[derive(Clone, Debug)]
-pub struct ReadRequest(Request);
+pub struct ReadRequest {
+    request: Request,
+    /// What is used of the answer, where that is known.
+    used: Option<Arc<Used>>,
+}
 
 /// A change whose requirements hold and which carries its precondition. Only [`Change::check`] makes one.
 pub struct ChangeRequest {
@@ -75,12 +80,12 @@ impl ReadTemplate {
     pub fn render(&self, scope: &Scope) -> Result<ReadRequest, BuildError> {
         let request = self.0.render(scope)?;
         request.git_command()?;
-        Ok(ReadRequest(request))
+        Ok(ReadRequest { request, used: None })
     }
 
     /// Points `request` at a link that the provider gave, if it stays on the service's origin.
     pub(super) fn follow(&self, link: &str, request: &mut ReadRequest) -> Result<(), BuildError> {
-        self.0.follow(link, &mut request.0)
+        self.0.follow(link, &mut request.request)
     }
 
     pub fn judge(&self, response: &Arc<Response>) -> Result<Verdict, EvalError> {
@@ -95,6 +100,10 @@ impl ReadTemplate {
         self.0.uses()
     }
 
+    pub(super) fn add_use_of_answer(&self, variables: &mut Used) {
+        self.0.add_use_of_answer(variables);
+    }
+
     pub(super) fn encoding(&self) -> Option<Encoding> {
         self.0.encoding()
     }
@@ -103,11 +112,19 @@ impl ReadTemplate {
 impl ReadRequest {
     /// Adds a filter or a cursor to the query, headers or body. The method and path cannot change.
     pub fn add(&mut self, parts: &Parts, scope: &Scope) -> Result<(), BuildError> {
-        parts.apply(scope, &mut self.0)
+        parts.apply(scope, &mut self.request)
     }
 
     pub fn as_request(&self) -> &Request {
-        &self.0
+        &self.request
+    }
+
+    pub(super) fn using(self, used: Arc<Used>) -> Self {
+        Self { used: Some(used), ..self }
+    }
+
+    pub fn used(&self) -> Option<&Arc<Used>> {
+        self.used.as_ref()
     }
 }
 

@@ -63,12 +63,15 @@ impl Text {
 
     pub fn uses(&self) -> Uses {
         let mut uses = Uses::default();
-        for piece in &self.0 {
-            if let Piece::Expr(expr) = piece {
-                uses.add(&expr.uses);
-            }
-        }
+        self.expressions().for_each(|expr| uses.add(&expr.uses));
         uses
+    }
+
+    pub(super) fn expressions(&self) -> impl Iterator<Item = &Expr> {
+        self.0.iter().filter_map(|piece| match piece {
+            Piece::Expr(expr) => Some(expr),
+            Piece::Literal(_) => None,
+        })
     }
 }
 
@@ -114,6 +117,11 @@ impl Template {
             Ok(value) => value,
             Err(_) => Some(redaction.unavailable.into()),
         })
+    }
+
+    /// True if this is just `${body}`, which needs no parsing to be passed on.
+    pub fn is_body(&self) -> bool {
+        matches!(self, Self::Expr(expr) if expr.is_variable(Var::Body))
     }
 
     pub fn value(&self, scope: &Scope) -> Result<Value, EvalError> {

@@ -6,6 +6,35 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Body;
 
+use super::transport::Failure;
+use crate::base::memory::{self, Held, SMALL_BODY};
+
+/// Reads a provider's answer of at most `max_bytes`, and draws on the memory budget before it grows.
+pub(super) async fn whole_answer(
+    mut body: impl Body<Data = Bytes, Error = Failure> + Unpin,
+    max_bytes: usize,
+) -> Result<Bytes, Failure> {
+    let declared = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
+    let mut whole = Vec::new();
+    let mut held = Held::default();
+    while let Some(frame) = body.frame().await {
+        let data = frame?.into_data().unwrap_or_default();
+        let length = declared.max(whole.len() + data.len());
+        if length > max_bytes {
+            return Err(Failure::TooLarge(max_bytes));
+        }
+        if length > whole.capacity() {
+            let capacity = length.max(2 * whole.capacity()).min(max_bytes);
+            if capacity > SMALL_BODY {
+                held.add(memory::draw(capacity - held.bytes()).await?);
+            }
+            whole.reserve_exact(capacity - whole.len());
+        }
+        whole.extend_from_slice(&data);
+    }
+    Ok(held.attach(whole.into()))
+}
+
 /// Reads a body of at most `max_bytes`. A longer one fails with `http_body_util::LengthLimitError`.
 pub async fn whole_body<B>(body: B, max_bytes: usize) -> Result<Bytes, Box<dyn Error + Send + Sync>>
 where

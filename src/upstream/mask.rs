@@ -101,6 +101,11 @@ impl Mask {
         masked_value(&self.scrubber(), value).unwrap_or_else(|| value.clone())
     }
 
+    /// True if showing this body takes a masked copy of it.
+    pub(super) fn hides_part_of(&self, body: &[u8]) -> bool {
+        self.scrubber().finds(body)
+    }
+
     /// A masked copy of an answer, or the same `Arc` if it has nothing to hide. Every answer that enters a
     /// scope must pass through here, since this is what sets `needed`.
     pub fn response(&self, response: &Arc<Response>) -> Arc<Response> {
@@ -115,7 +120,7 @@ impl Mask {
             let masked = value.to_str().ok().and_then(|text| scrubber.text(text).parse().ok());
             *value = masked.unwrap_or(HeaderValue::from_static(MASK));
         }
-        Arc::new(Response::new(response.status, headers, scrubber.json(response.body.clone())))
+        Arc::new(response.with_contents(headers, scrubber.json(response.body.clone())))
     }
 
     /// The scope in which to evaluate anything that will be shown.

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, TryStreamExt};
 use http::Uri;
-use http_body_util::{BodyExt, LengthLimitError};
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder, MaybeHttpsStream};
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -22,7 +22,7 @@ use tokio::time::timeout;
 use tower_service::Service;
 
 use super::SetupError;
-use super::body::whole_body;
+use super::body::whole_answer;
 use super::causes::{ProxyFailed, lost, not_answered, not_connected, root_cause};
 use super::git::GitTransport;
 use super::payload::Payload;
@@ -228,11 +228,8 @@ async fn receive(
 ) -> Result<http::Response<Bytes>, Failure> {
     let whole = async {
         let (head, body) = answer.await?.into_parts();
-        match whole_body(body, max_bytes).await {
-            Ok(body) => Ok(http::Response::from_parts(head, body)),
-            Err(error) if error.is::<LengthLimitError>() => Err(Failure::TooLarge(max_bytes)),
-            Err(error) => Err(lost(&*error)),
-        }
+        let body = whole_answer(body.map_err(|error| lost(&error)), max_bytes).await?;
+        Ok(http::Response::from_parts(head, body))
     };
     timeout(within, whole).await.unwrap_or_else(|_| Err(no_answer_within(within)))
 }

@@ -68,6 +68,10 @@ impl<'a> Pages<'a> {
         Self { provider, read, paging, scope, next, first, asked: HashSet::new(), next_uses_items }
     }
 
+    pub fn has_ended(&self) -> bool {
+        self.next.is_none()
+    }
+
     /// Reads the next page. Returns `None` only when the policy's own rule says that the list has ended.
     /// An empty page does not end it.
     pub async fn next(

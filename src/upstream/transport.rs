@@ -11,6 +11,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use super::SetupError;
 use super::payload::Payload;
 use crate::base::Limits;
+use crate::base::memory::Shortage;
 
 pub trait Transport: Send + Sync {
     /// Makes exactly one attempt.
@@ -90,6 +91,9 @@ pub enum Failure {
     DeadConnection(String),
     #[error("its answer is over the limit `answer_bytes` of {0}")]
     TooLarge(usize),
+    /// As `Lost`: an answer came, and there was no room for it.
+    #[error(transparent)]
+    NoMemory(#[from] Shortage),
 }
 
 impl Failure {
@@ -98,6 +102,6 @@ impl Failure {
     }
 
     pub fn is_permanent(&self) -> bool {
-        matches!(self, Self::Unusable(_) | Self::TooLarge(_))
+        matches!(self, Self::Unusable(_) | Self::TooLarge(_) | Self::NoMemory(Shortage::TooLarge(_)))
     }
 }

@@ -9,12 +9,14 @@ use http::header::{
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use serde_json::Value;
 
+use super::mask::Mask;
 use super::payload::Payload;
 use super::xml;
+use crate::base::memory::{self, SMALL_BODY, Shortage};
 use crate::base::spool::SpooledFile;
 use crate::base::text::without_bom;
 use crate::base::to_json;
-use crate::policy::{Body, Encoding, Format, Origin, Request, Response, scalar_text};
+use crate::policy::{Body, Encoding, Format, Origin, Request, Response, Used, scalar_text};
 
 /// The origin comes from the service alone, whatever the request holds.
 pub(super) fn outgoing(origin: &Origin, request: &Request) -> Result<http::Request<Payload>, http::Error> {
@@ -100,6 +102,36 @@ fn append_form(form: &mut form_urlencoded::Serializer<'_, String>, key: &str, va
             form.append_pair(key, &scalar_text(scalar).unwrap_or_default());
         }
     }
+}
+
+/// As [`incoming`], once there is memory for all that will be made of the answer. Nothing that looks into it later
+/// can run short, so a shortage is never taken for something that the provider said.
+pub(super) async fn incoming_within_budget(
+    response: http::Response<Bytes>,
+    format: Format,
+    used: Option<&Arc<Used>>,
+    mask: Option<&Mask>,
+) -> Result<Arc<Response>, Shortage> {
+    let converting = memory::draw(match format {
+        Format::Json => 0,
+        // JSON spells a control character in six bytes.
+        Format::Text => response.body().iter().map(|byte| if *byte < b' ' { 6 } else { 2 }).sum(),
+        Format::Xml => xml::parsed_size(response.body()),
+    })
+    .await?;
+    let mut response = incoming(response, format).using(used);
+    // Where the use is not known, the answer is a resolved object, which is copied into `target` or `parent`.
+    let mut size = response.parsed_size() * if used.is_some() { 1 } else { 2 };
+    if format != Format::Json {
+        size += response.body.len();
+    }
+    if response.body.len() > SMALL_BODY && mask.is_some_and(|mask| mask.hides_part_of(&response.body)) {
+        size = 2 * size + response.body.len();
+    }
+    // The converted text is covered until this is drawn.
+    response.held = memory::draw(size).await?;
+    drop(converting);
+    Ok(Arc::new(response))
 }
 
 /// A body that cannot be read as `format` becomes one that is not JSON, so that any

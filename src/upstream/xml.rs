@@ -19,6 +19,13 @@ struct Element {
     text: String,
 }
 
+/// An estimate, on the high side, of the memory that [`to_json`] takes. Each tag may make a value, and each attribute
+/// a map.
+pub(super) fn parsed_size(xml: &[u8]) -> usize {
+    let count = |byte| memchr::memchr_iter(byte, xml).count();
+    4 * xml.len() + 300 * count(b'<') + 750 * count(b'=')
+}
+
 /// Parses a document. Returns `None` if it is malformed or cut short, or if it has a DOCTYPE, whose
 /// entities could expand without limit.
 pub(super) fn to_json(xml: &[u8]) -> Option<Value> {

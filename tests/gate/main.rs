@@ -23,6 +23,7 @@ mod identity;
 mod keys;
 mod layers;
 mod masking;
+mod memory;
 mod races;
 mod record;
 mod recovery;

@@ -112,7 +112,7 @@ impl Backend for InProcess {
             Ok(caller) => match question {
                 Question::Operations => api.sessions.list_operations(&caller),
                 Question::Call { operation, body } => {
-                    api.call(&caller, &operation, Proposal::parse(&body, api.limits())).await
+                    return api.call_parsed(&caller, &operation, Proposal::parse(&body, api.limits())).await;
                 }
                 Question::State { id, wait } => api.action_state(&caller, &id, wait).await,
             },

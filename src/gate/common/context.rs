@@ -8,6 +8,7 @@ use arc_swap::ArcSwap;
 use ifmatch_vault::{Key, Vault};
 use serde::Serialize;
 use serde_json::json;
+use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -16,6 +17,7 @@ use super::snapshot::Snapshot;
 use super::throttle::Throttle;
 use super::uploads::Uploads;
 use crate::audit::{AuditError, AuditKeys, AuditLog, Record, Subject};
+use crate::base::memory::Memory;
 use crate::base::spool::Spool;
 use crate::base::{Clock, Deadline, Durability, Id, Limits, Quota};
 use crate::ledger::{Ledger, LedgerError, Location, REPLICA_LEASE};
@@ -43,6 +45,7 @@ pub struct Context {
     /// The key for hashing what could be guessed from a plain hash: arguments, requests and locks.
     pub hash_key: Key,
     pub throttle: Throttle,
+    pub memory: Arc<Memory>,
     pub uploads: Uploads,
     /// When this replica's lease runs out. It matters only if the ledger is shared.
     pub replica_lease: ArcSwap<Deadline>,
@@ -89,6 +92,7 @@ impl Context {
             hash_key: root.derive("keyed hashes"),
             providers: Mutex::default(),
             throttle: Throttle::new(limits, log.clone()),
+            memory: Memory::new(&limits, durability),
             uploads: Uploads::new(Spool::new(spool, limits)),
             unpublished_revocations: AtomicBool::new(false),
             tasks: TaskTracker::new(),
@@ -106,6 +110,14 @@ impl Context {
 
     pub fn clock(&self) -> &Clock {
         &self.shared.clock
+    }
+
+    /// Starts work that reads from providers and outlives its caller. Its answers count against `agent`.
+    pub fn spawn_reading<F>(&self, agent: &str, work: F) -> JoinHandle<F::Output>
+    where
+        F: Future<Output: Send> + Send + 'static,
+    {
+        self.tasks.spawn(self.memory.run(agent, work))
     }
 
     pub fn approval_url(&self, id: &Id) -> String {

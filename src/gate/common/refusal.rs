@@ -6,16 +6,18 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::audit::Backlog;
+use crate::base::memory::Shortage;
 use crate::base::spool::SpoolError;
 use crate::ledger::{LedgerError, LimitReached};
 use crate::policy::{ArgsError, BuildError, EvalError};
-use crate::upstream::{ListError, ReadError, SetupError, StreamError};
+use crate::upstream::{Failure, ListError, ReadError, SetupError, StreamError};
 
 /// The advice when the server cannot tell what became of an earlier call.
 pub const MAY_HAVE_BEEN_SENT: &str = "Tell an operator. \
     A change that was confirmed, or that needs no approval, may have been sent. \
     If you hold its code, repeat the call with that later; if not, wait until they have checked.";
 const NEEDS_AN_OPERATOR: &str = "Nothing was changed, and trying again will not help. Tell an operator.";
+const WAIT_AFTER_SHORTAGE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -200,6 +202,7 @@ impl Refusal {
     pub(in crate::gate) fn after_read(mut self, error: &ReadError) -> Self {
         self.provider_status = error.status();
         match (error, error.status()) {
+            (ReadError::Unreachable(Failure::NoMemory(shortage)), _) => (*shortage).into(),
             (ReadError::Throttled(wait), _) => Self { retry_after: *wait, ..self },
             _ if !error.is_permanent() => self,
             (_, Some(401)) => self.permanently(
@@ -287,6 +290,21 @@ impl From<ListError> for Refusal {
             }
             _ => refusal
                 .permanently("The same call will fail again. Narrow the list, or give an exact address."),
+        }
+    }
+}
+
+impl From<Shortage> for Refusal {
+    fn from(shortage: Shortage) -> Self {
+        match shortage {
+            Shortage::Busy(_) => Self {
+                retry_after: Some(WAIT_AFTER_SHORTAGE),
+                ..Self::new(ErrorCode::Unavailable, shortage.to_string())
+                    .with_advice("Nothing was changed; call again, with fewer large reads at once.")
+            },
+            Shortage::TooLarge(_) => Self::new(ErrorCode::TooLarge, shortage.to_string()).in_doubt().with_advice(
+                "Nothing was changed, and the same call will fail again. Ask for less, or have an operator raise the limit.",
+            ),
         }
     }
 }

@@ -13,6 +13,7 @@ use super::context::Context;
 use super::refusal::{ErrorCode, Refusal, whole_seconds};
 use super::snapshot::Agent;
 use crate::audit::{Record, Subject};
+use crate::base::memory::Held;
 use crate::base::{Id, to_json};
 use crate::ledger::{Action, Status};
 
@@ -85,6 +86,11 @@ impl Reply {
     /// Only a call that asked for a `stream` can get one.
     pub fn take_download(&mut self) -> Option<Download> {
         self.download.take()
+    }
+
+    /// Keeps `held` until the agent has taken the reply.
+    pub(in crate::gate) fn holding(self, held: Held) -> Self {
+        Self { json: held.attach(self.json), ..self }
     }
 
     pub fn into_json(self) -> Bytes {

@@ -96,7 +96,8 @@ pub(super) async fn spend_and_start(run: Run, approvers: Arc<HashSet<Digest>>) -
     match context.ledger.spend(claim).await? {
         Spend::Spent(targets) => {
             let id = run.action.clone();
-            context.tasks.spawn(run.carry_out(targets));
+            let agent = run.call.caller.agent.clone();
+            context.spawn_reading(&agent.name, run.carry_out(targets));
             Ok(Confirmed::Spent(id))
         }
         Spend::NotReady(action) => Ok(Confirmed::NotSpent(action)),

@@ -66,7 +66,7 @@ impl Executor {
         let ResumedItem { position, item, resendable } = resumed;
         let mut status = item.status;
         let Some(mut tracker) = OutcomeTracker::resume(self.clone(), action, position, item) else { return };
-        self.context.tasks.spawn(async move {
+        self.context.spawn_reading(&action.agent, async move {
             let _guard = guard;
             if status == Status::InProgress {
                 status = tracker.conclude(resendable, &CancellationToken::new()).await;

@@ -19,10 +19,10 @@ use crate::gate::propose::plan::Plan;
 use crate::gate::propose::undo_step::UndoStep;
 use crate::gate::resolve::Place;
 use crate::gate::resolve::call::Call;
-use crate::gate::resolve::reading::unparsable;
+use crate::gate::resolve::reading::parse_whole;
 use crate::gate::resolve::trace::Trace;
 use crate::ledger::{Action, ApprovedTarget, Item, Status};
-use crate::policy::{Change, parse_answer};
+use crate::policy::Change;
 
 pub const SERVER_STOPPED: &str = "The server stopped, and what was not yet sent was skipped.";
 const ITEM_FAILED: &str = "An item did not succeed, so the rest were skipped.";
@@ -131,14 +131,16 @@ impl Run {
     /// Carries out a read that needed approval.
     async fn approved_read(&self) {
         let target = self.plan.target_refs().next();
-        let reading = self.executor.reader.read(&self.call, self.plan.approval, target);
+        let reading = async {
+            parse_whole(&self.executor.reader.read(&self.call, self.plan.approval, target).await?).await
+        };
         let result = match self.executor.context.stopping.run_until_cancelled(reading).await {
-            Some(result) => result.and_then(|json| parse_answer(&json).ok_or_else(unparsable)),
+            Some(result) => result,
             None => Err(Refusal::stopping()),
         };
         let mut item = Item::new(target.map_or("", |target| &target.id), Status::Succeeded);
         match result {
-            Ok(result) => item.result = Some(result),
+            Ok((result, _)) => item.result = Some(result),
             Err(refusal) if refusal.doubt => {
                 item.status = Status::Failed;
                 item.permanent = refusal.is_permanent;

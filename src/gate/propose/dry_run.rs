@@ -26,8 +26,9 @@ impl Proposer {
     pub async fn dry_run(self: &Arc<Self>, call: &Call) -> Result<DryRun, Refusal> {
         // What a `prepare` did must be found out and recorded even if the caller hangs up.
         let proposer = self.clone();
+        let agent = &call.caller.agent.name;
         let call = call.as_of(call.time);
-        let trying = self.context.tasks.spawn(async move {
+        let trying = self.context.spawn_reading(agent, async move {
             let _unrecorded = call.record_reads_on_drop();
             proposer.try_change(&call).await
         });

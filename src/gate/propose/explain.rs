@@ -78,7 +78,7 @@ impl Proposer {
     }
 
     async fn unsent_card(&self, call: &Call, change: &Change) -> Result<Ending, Refusal> {
-        let requested = targets::of_change(change, &call.args, None, self.context.limits().targets)?;
+        let requested = targets::of_change(change, &call.args, None, self.context.limits())?;
         let (checker, place) = Checker::in_place(call, change, &requested).await?;
         let check = |target| async move { checker.check(&target).await };
         let checks = checker.resolver.find_targets(checker.change, &place.scope, requested, &check);

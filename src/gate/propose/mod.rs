@@ -87,9 +87,10 @@ impl Proposer {
         }
         // What a `prepare` did must be found out and recorded even if the caller hangs up.
         let proposer = self.clone();
+        let agent = &call.caller.agent.name;
         let call = call.as_of(call.time);
         let previous = previous.cloned();
-        let proposing = self.context.tasks.spawn(async move {
+        let proposing = self.context.spawn_reading(agent, async move {
             let _unrecorded = call.record_reads_on_drop();
             proposer.make_card(&call, fingerprint, previous.as_ref(), has_code).await
         });

@@ -47,8 +47,7 @@ impl Proposer {
         mut plan: Plan,
     ) -> Result<Planned<Plan>, Refusal> {
         let selection = self.selection(call, change).await?;
-        let requested =
-            targets::of_change(change, &call.args, selection.as_deref(), self.context.limits().targets)?;
+        let requested = targets::of_change(change, &call.args, selection.as_deref(), self.context.limits())?;
         let (checker, place) = Checker::in_place(call, change, &requested).await?;
         let Checker { resolver, change, .. } = checker;
         if let Some(selection) = &selection

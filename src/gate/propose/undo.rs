@@ -34,8 +34,10 @@ impl Proposer {
         // What a `prepare` did must be found out and recorded even if the approver hangs up.
         let proposer = self.clone();
         let approver = approver.clone();
-        let proposing =
-            self.context.tasks.spawn(async move { proposer.make_undo_card(&approver, &original).await });
+        let agent = original.agent.clone();
+        let proposing = self
+            .context
+            .spawn_reading(&agent, async move { proposer.make_undo_card(&approver, &original).await });
         proposing.await.map_err(|_| Refusal::stopping())?
     }
 

@@ -45,7 +45,7 @@ impl Resolver<'_> {
         for (ancestor, keys) in resource.lineage().into_iter().zip(requested) {
             let found = self.find(ancestor, &place.scope, keys.clone()).await?;
             let parent = found.to_parent(&place.scope);
-            place.scope = place.scope.with(Var::Parent, parent);
+            place.scope = place.scope.with(Var::Parent, parent).holding(found.held());
             place.ancestors.push(found.into_shown());
         }
         Ok(place)
@@ -72,7 +72,8 @@ impl Resolver<'_> {
         let Some(SourceArg { key, name }) = &change.source else { return Ok(place) };
         let requested = RequestedKeys::by(*key, args.text(name).unwrap_or_default());
         let found = self.find(&change.resource, &place.scope, requested).await?;
-        let scope = place.scope.clone().with(Var::Source, found.to_parent(&place.scope));
+        let scope =
+            place.scope.clone().with(Var::Source, found.to_parent(&place.scope)).holding(found.held());
         Ok(Place { source: Some(found.into_shown()), scope, ..place })
     }
 

@@ -161,9 +161,7 @@ impl Inspection<'_> {
         let mut all = Finding::done_if(true);
         for scope in scopes {
             let one = match self.resolver.read_whole(read, &scope).await? {
-                Ok((response, items)) => {
-                    evaluate(proof, &scope.with_response(response).with(Var::Items, items))
-                }
+                Ok(read) => evaluate(proof, &read.in_scope(scope)),
                 Err(_) => Finding::default(),
             };
             all.done &= one.done;

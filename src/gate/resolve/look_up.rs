@@ -83,7 +83,7 @@ impl Resolver<'_> {
         let mut matches: HashMap<String, Option<Match<T>>> =
             requested.iter().map(|keys| (folded(keys), None)).collect();
 
-        let mut pages = Pages::new(self.provider, list, paging, place, list.request.render(place)?);
+        let mut pages = Pages::new(self.provider, list, paging, place, list.first_request(place)?);
         let mut held_bytes = 0;
         while let Some(page) = self.next_page(&mut pages).await? {
             let mut page_has_match = false;

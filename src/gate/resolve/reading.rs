@@ -6,9 +6,12 @@ use serde_json::{Map, Value};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::trace::Trace;
+use crate::base::memory::{self, Held};
 use crate::gate::common::refusal::{ErrorCode, Refusal};
-use crate::policy::{Data, Read, ReadRequest, ReadTemplate, Request, Response, Scope, Var, Verdict};
-use crate::upstream::{Answer, Mask, Page, Pages, Provider, ReadError, Reservation, Slots};
+use crate::policy::{
+    Data, Read, ReadRequest, ReadTemplate, Request, Response, Scope, Var, Verdict, parse_answer, parsed_size,
+};
+use crate::upstream::{Answer, Mask, Page, Pages, Provider, ReadError, Reservation, Slots, needs_slot};
 
 /// Makes one call's reads, and finds and verifies the objects that it names.
 #[derive(Clone, Copy)]
@@ -23,10 +26,26 @@ pub struct Resolver<'a> {
     pub reserved: Option<&'a Reservation>,
 }
 
+/// A read that was followed to its end.
+pub struct WholeRead {
+    /// The last answer.
+    pub response: Arc<Response>,
+    /// The items of all pages, or null for a read that has no paging.
+    items: Arc<Data>,
+    /// The memory for what was taken from all the answers.
+    held: Held,
+}
+
+impl WholeRead {
+    /// `scope` with `status`, `headers`, `body` and `items`.
+    pub fn in_scope(self, scope: Scope) -> Scope {
+        scope.with_response(self.response).with(Var::Items, self.items).holding(self.held)
+    }
+}
+
 impl Resolver<'_> {
     /// Makes `reads` in order, and returns the scope with each as `reads.NAME`.
     pub async fn more_reads(&self, reads: &[(String, Read)], mut scope: Scope) -> Result<Scope, Refusal> {
-        let mut exact = Map::new();
         // This holds only the reads whose items had something to mask.
         let mut masked = Map::new();
         if !reads.is_empty() {
@@ -38,45 +57,49 @@ impl Resolver<'_> {
             {
                 continue;
             }
-            let (response, items) = match self.read_whole(read, &scope).await {
+            let WholeRead { response, items, held } = match self.read_whole(read, &scope).await {
                 Ok(Ok(found)) => found,
                 Ok(Err(absent)) => return Err(read_failed(name, absent.into())),
                 Err(refusal) => return Err(read_failed(name, refusal)),
             };
-            exact.insert(name.clone(), answer_with_items(&response, &items));
             if !Arc::ptr_eq(&items, items.to_show()) {
-                masked.insert(name.clone(), answer_with_items(&response, items.to_show()));
+                masked.insert(name.clone(), answer_with_items(&response, items.to_show().json.clone()));
             }
-            let shown = if masked.is_empty() {
-                None
-            } else {
+            // The earlier reads may be large, so they are moved and not copied.
+            let mut exact = scope.take(Var::Reads).map(Data::into_json).unwrap_or_default();
+            exact[name] = answer_with_items(&response, items.into_json());
+            let shown = (!masked.is_empty()).then(|| {
                 let mut shown = exact.clone();
-                shown.extend(masked.clone());
-                Some(Value::Object(shown))
-            };
-            scope = scope.with(Var::Reads, Data::derived(exact.clone(), shown));
+                masked.iter().for_each(|(name, answer)| shown[name] = answer.clone());
+                shown
+            });
+            scope = scope.with(Var::Reads, Data::derived(exact, shown)).holding(held);
         }
         Ok(scope)
     }
 
-    /// Makes a read, following every page. Returns the last answer and the items of all pages, which
-    /// are null for a read that has no paging. The inner error means that the object is not there.
+    /// Makes a read, following every page. The inner error means that the object is not there.
     pub async fn read_whole(
         &self,
         read: &Read,
         scope: &Scope,
-    ) -> Result<Result<(Arc<Response>, Arc<Data>), ReadError>, Refusal> {
-        let first = read.request.render(scope)?;
+    ) -> Result<Result<WholeRead, ReadError>, Refusal> {
+        let first = read.first_request(scope)?;
         let Some(paging) = &read.paging else {
             let Answer { response, verdict } = self.read(&read.request, &first).await?;
             if verdict != Verdict::Accepted {
                 return Ok(Err(ReadError::refused(&response, self.mask)));
             }
-            return Ok(Ok((response, Data::new(Value::Null))));
+            return Ok(Ok(WholeRead {
+                held: response.held.clone(),
+                response,
+                items: Data::new(Value::Null),
+            }));
         };
         let mut pages = Pages::new(self.provider, read, paging, scope, first);
         let mut last_response = None;
         let mut held_bytes = 0;
+        let mut held = Held::default();
         let mut items: Vec<Value> = Vec::new();
         // The masked copy is made only once a page has had something to mask.
         let mut shown: Option<Vec<Value>> = None;
@@ -91,10 +114,12 @@ impl Resolver<'_> {
             }
             items.extend_from_slice(&page_items);
             drop(page_items);
-            last_response = Some(page.response);
+            held.add(page.response.held.clone());
+            // An earlier page is not kept while the next one is read.
+            last_response = pages.has_ended().then_some(page.response);
         }
         let response = last_response.ok_or_else(unparsable)?;
-        Ok(Ok((response, Data::derived(items, shown.map(Value::from)))))
+        Ok(Ok(WholeRead { response, items: Data::derived(items, shown.map(Value::from)), held }))
     }
 
     /// Adds a page to `held_bytes`. Pages that are in memory together share the size limit of one answer.
@@ -138,7 +163,9 @@ impl Resolver<'_> {
     /// about to be asked.
     pub(super) async fn begin_request(&self) -> Result<Option<OwnedSemaphorePermit>, ReadError> {
         let slot = match self.share {
-            Some(share) if self.reserved.is_none() => Some(share.take(self.provider.service.timeout).await?),
+            Some(share) if needs_slot(self.reserved) => {
+                Some(share.take(self.provider.service.timeout).await?)
+            }
             _ => None,
         };
         self.trace.mark_pending();
@@ -146,10 +173,17 @@ impl Resolver<'_> {
     }
 }
 
-fn answer_with_items(response: &Response, items: &Data) -> Value {
+fn answer_with_items(response: &Response, items: Value) -> Value {
     let mut json = response.to_json();
-    json["items"] = items.json.clone();
+    json["items"] = items;
     json
+}
+
+/// Parses all of `json`, once there is memory for that.
+pub async fn parse_whole(json: &[u8]) -> Result<(Value, Held), Refusal> {
+    let mut held = memory::draw(json.len()).await?;
+    held.add(memory::draw(parsed_size(json)).await?);
+    Ok((parse_answer(json).ok_or_else(unparsable)?, held))
 }
 
 fn read_failed(name: &str, mut refusal: Refusal) -> Refusal {

@@ -5,20 +5,21 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::de::IgnoredAny;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::call::Call;
-use super::reading::{Resolver, unparsable};
+use super::reading::{Resolver, parse_whole};
 use super::resource_ref::ResourceRef;
 use super::selections::Selections;
 use super::{Place, Resolved, stream, targets};
+use crate::base::memory::{self, SMALL_BODY};
 use crate::base::to_json;
 use crate::gate::common::context::Context;
 use crate::gate::common::refusal::{ErrorCode, Refusal};
 use crate::gate::common::reply::Reply;
 use crate::gate::session::Sessions;
 use crate::policy::json::has_reserved_key;
-use crate::policy::{Get, Kind, Mode, Read, Scope, Template, Var};
+use crate::policy::{Get, Kind, Mode, Read, Scope, Template};
 
 pub struct Reader {
     pub(super) context: Arc<Context>,
@@ -37,9 +38,10 @@ impl Reader {
             return Box::pin(self.stream(call, Mode::None, None)).await;
         }
         let result = self.read(call, Mode::None, None).await?;
+        let held = memory::draw_for_reply(result.len()).await?;
         call.record_reading("read", ());
         self.context.metrics.reads.inc();
-        Ok(self.context.reply_with_result(&result))
+        Ok(self.context.reply_with_result(&result).holding(held))
     }
 
     /// Makes a read and returns its declared `result` as JSON text. A `get` is refused if it finds
@@ -86,7 +88,17 @@ async fn get_one(
         (_, Some(result)) => result.value(&call.mask.scope(&scope))?,
         (_, None) => json!(target.shown()),
     };
-    Ok(to_json(&result).into())
+    result_text(result).await
+}
+
+/// The caller still holds what `result` was made from, so the text is covered from the moment that it exists.
+async fn result_text(result: Value) -> Result<Bytes, Refusal> {
+    let text = Bytes::from(to_json(&result));
+    drop(result);
+    if text.len() <= SMALL_BODY {
+        return Ok(text);
+    }
+    Ok(memory::draw(text.len()).await?.attach(text))
 }
 
 /// Resolves the target of a `get`, checks it against the approval, and makes its further `reads`.
@@ -120,7 +132,7 @@ async fn fixed_read(
     result: Option<&Template>,
 ) -> Result<Bytes, Refusal> {
     let scope = call.scope();
-    let (response, items) = resolver
+    let read = resolver
         .read_whole(read, &scope)
         .await?
         .map_err(|absent| Refusal::new(ErrorCode::TargetNotFound, absent.to_string()))?;
@@ -128,19 +140,28 @@ async fn fixed_read(
         None => Ok(Bytes::from_static(b"null")),
         // The body is passed on as text, which is faster than rebuilding it. It must be one valid JSON
         // value, or it could add fields to the reply that encloses it.
-        Some(Template::Expr(expr)) if expr.is_variable(Var::Body) => {
+        Some(result) if result.is_body() => {
+            let response = read.response;
             let response = if call.mask.is_needed() { call.mask.response(&response) } else { response };
             let valid = std::str::from_utf8(&response.body)
                 .is_ok_and(|json| serde_json::from_str::<IgnoredAny>(json).is_ok());
             if valid && !has_reserved_key(&response.body) {
                 Ok(response.body.clone())
+            } else if !response.status.is_success() {
+                // An error that the policy accepts has been parsed, or counts as `{}`.
+                Ok(to_json(&response.body_data().map(|body| &body.json)).into())
             } else {
-                Ok(to_json(&response.body_data().ok_or_else(unparsable)?.json).into())
+                // Boxing keeps the future of the usual read small.
+                Box::pin(async {
+                    let (body, _held) = parse_whole(&response.body).await?;
+                    result_text(body).await
+                })
+                .await
             }
         }
         Some(result) => {
-            let shown = call.mask.scope(&scope.with_response(response).with(Var::Items, items));
-            Ok(to_json(&result.value(&shown)?).into())
+            let shown = call.mask.scope(&read.in_scope(scope));
+            result_text(result.value(&shown)?).await
         }
     }
 }

@@ -19,10 +19,14 @@ use super::reads::Reader;
 use super::resource_ref::ResourceRef;
 use super::selections::{Rule, SELECTION_LIFE, Selection};
 use super::{holds, targets};
+use crate::base::memory::{self, Held};
 use crate::base::{Id, Limits, to_json};
 use crate::gate::common::refusal::{ErrorCode, Refusal};
 use crate::policy::{Key, Resource, Scope, Select, Template};
 use crate::upstream::Pages;
+
+/// Memory for matches is drawn this far ahead.
+const GROWTH: usize = 128 << 10;
 
 #[derive(Serialize)]
 struct Answer {
@@ -61,10 +65,11 @@ impl Reader {
         let ancestors = targets::ancestors(resource, &call.args)?;
         let place = resolver.place(resource, &ancestors, call.scope()).await?;
         let (list, paging) = select.list();
-        let mut first = list.request.render(&place.scope)?;
+        let mut first = list.first_request(&place.scope)?;
         first.add(&select.narrow, &place.scope)?;
 
         let mut matches = Matches::default();
+        let mut held = Held::default();
         let mut pages = Pages::new(resolver.provider, list, paging, &place.scope, first);
         while let Some(page) = resolver.next_page(&mut pages).await? {
             let shown_page = resolver.mask.scope(page.scope());
@@ -76,6 +81,9 @@ impl Reader {
                 if let Some(member) = matching_member(resolver, select, &item, &shown).await? {
                     matches.add(resource, &member, result, &shown)?;
                     matches.check_limits(self.context.limits())?;
+                    if matches.size() > held.bytes() {
+                        held.add(memory::draw(matches.size() - held.bytes() + GROWTH).await?);
+                    }
                 }
             }
         }
@@ -98,7 +106,7 @@ impl Reader {
             expires: self.context.clock().after(SELECTION_LIFE),
         };
         self.keep_selection(&call.caller, selection).await;
-        Ok(to_json(&answer).into())
+        Ok(held.attach(to_json(&answer).into()))
     }
 }
 
@@ -150,6 +158,11 @@ impl Matches {
         self.ids.push(&member.id);
         self.members.push(member);
         Ok(())
+    }
+
+    /// The memory for these matches, and for the copy of them in the answer.
+    fn size(&self) -> usize {
+        2 * (self.members.0.len() + self.ids.0.len() + self.items.0.len())
     }
 
     fn check_limits(&self, limits: &Limits) -> Result<(), Refusal> {

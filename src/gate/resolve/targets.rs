@@ -8,6 +8,7 @@ use super::RequestedKeys;
 use super::allow::check_allow_before_reading;
 use super::resource_ref::ResourceRef;
 use super::selections::Selection;
+use crate::base::Limits;
 use crate::base::text::escape_for_display;
 use crate::gate::common::refusal::{ErrorCode, Refusal};
 use crate::policy::{Args, Change, Creation, Key, Resource, TargetArgs};
@@ -24,15 +25,15 @@ pub fn ancestors(resource: &Arc<Resource>, args: &Args) -> Result<Vec<RequestedK
     Ok(ancestors)
 }
 
-/// The targets of a change. `limit` is the most that any set may have.
+/// The targets of a change.
 pub fn of_change(
     change: &Change,
     args: &Args,
     selection: Option<&Selection>,
-    limit: usize,
+    limits: &Limits,
 ) -> Result<Vec<RequestedKeys>, Refusal> {
     if change.is_bulk() {
-        return many(change, args, selection, limit);
+        return many(change, args, selection, limits);
     }
     Ok(vec![one_of_change(change, args)?])
 }
@@ -76,7 +77,7 @@ fn many(
     change: &Change,
     args: &Args,
     selection: Option<&Selection>,
-    limit: usize,
+    limits: &Limits,
 ) -> Result<Vec<RequestedKeys>, Refusal> {
     let resource = &*change.resource;
     let requested = match (text_list(args, "ids"), text_list(args, "names")) {
@@ -95,12 +96,22 @@ fn many(
     if requested.is_empty() {
         return Err(Refusal::invalid("the selection is empty, so there is nothing to change"));
     }
-    let most = change.max_targets.min(limit);
+    let most = change.max_targets.min(limits.targets);
     if requested.len() > most {
         let name =
             if most == change.max_targets { "this operation's `bulk.max`" } else { "the limit `targets`" };
         let cause = format!("{} targets are more than {name} of {most}", requested.len());
         return Err(Refusal::new(ErrorCode::TooManyTargets, cause));
+    }
+    // Each target is read again just before its change, which here means the whole list.
+    if resource.read.is_none() && requested.len() > limits.listed_targets {
+        let cause = format!(
+            "{} targets are more than the limit `listed_targets` of {}, for a resource that has no `read`",
+            requested.len(),
+            limits.listed_targets
+        );
+        return Err(Refusal::new(ErrorCode::TooManyTargets, cause)
+            .with_advice("Choose a smaller set, or have an operator give the resource a `read`."));
     }
     let known = resource.scope();
     for keys in &requested {

@@ -13,6 +13,7 @@ use super::identity::identify;
 use super::reading::Resolver;
 use super::resource_ref::ResourceRef;
 use super::trace::{Step, Test, shown_object};
+use crate::base::memory::Held;
 use crate::gate::common::refusal::{ErrorCode, Refusal};
 use crate::policy::{Check, Creation, Data, Expr, Key, Resource, Scope, Var};
 
@@ -208,6 +209,11 @@ impl Resolved {
 
     pub(super) fn into_shown(self) -> ResourceRef {
         self.shown
+    }
+
+    /// The memory for the answer that it came in.
+    pub(super) fn held(&self) -> Held {
+        self.scope.response().map(|response| response.held.clone()).unwrap_or_default()
     }
 
     pub fn exact_version(&self) -> Option<&str> {

@@ -3,6 +3,7 @@ use serde_json::{Value, json};
 
 use super::*;
 
+mod memory;
 mod values;
 
 const YARD: &str = include_str!("../../../tests/support/yard.yaml");

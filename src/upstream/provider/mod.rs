@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use bytes::Bytes;
 use http::StatusCode;
 use ifmatch_vault::{Digest, Secret, Vault};
 use prometheus_client::metrics::histogram::Histogram;
@@ -20,6 +21,7 @@ use super::secrets::KnownSecrets;
 use super::slots::{Reservation, Slots};
 use super::transport::{Connection, Dialer, Exchange, Failure, MayLeave, Transport};
 use super::wire;
+use crate::base::memory;
 use crate::base::text::escape_for_display;
 use crate::base::{Clock, Limits};
 use crate::policy::{Binding, EvalError, ReadRequest, ReadTemplate, Request, Response, Service, Verdict};
@@ -144,17 +146,27 @@ impl Provider {
         let mut started = Instant::now();
         let mut attempt = 1;
         loop {
-            let slot = match reserved {
-                Some(_) => Ok(None),
-                None => self.slots.take(self.service.timeout).await.map(Some),
+            let slot = if needs_slot(reserved) {
+                self.slots.take(self.service.timeout).await.map(Some)
+            } else {
+                Ok(None)
             };
             let access = self.access.load_full();
             let outcome = match slot {
                 Ok(_slot) => self.exchange(&access, request.as_request(), None).await,
                 Err(failure) => Err(failure),
             };
+            let format = request.as_request().format;
+            let outcome = match outcome {
+                Ok(response) => wire::incoming_within_budget(response, format, request.used(), Some(mask))
+                    .await
+                    .map_err(Failure::from),
+                Err(failure) => Err(failure),
+            };
             let (error, asked_wait) = match outcome {
                 Err(failure) if failure.is_permanent() => return Err(failure.into()),
+                // It has waited for memory already.
+                Err(failure @ Failure::NoMemory(_)) => return Err(failure.into()),
                 // The time that a dead connection took says nothing about the provider.
                 Err(failure @ Failure::DeadConnection(_)) => {
                     started = Instant::now();
@@ -203,7 +215,7 @@ impl Provider {
         access: &Access,
         request: &Request,
         may_leave: Option<&MayLeave<'_>>,
-    ) -> Result<Arc<Response>, Failure> {
+    ) -> Result<http::Response<Bytes>, Failure> {
         let connection = if may_leave.is_some() { Connection::New } else { Connection::Pooled };
         let (exchange, presented) = self.with_credential(access, request, connection).await?;
         let started = Instant::now();
@@ -215,7 +227,7 @@ impl Provider {
         if response.status() == StatusCode::UNAUTHORIZED {
             access.credential.rejected(presented);
         }
-        Ok(Arc::new(wire::incoming(response, request.format)))
+        Ok(response)
     }
 
     async fn with_credential(
@@ -240,6 +252,11 @@ impl Provider {
             presented,
         ))
     }
+}
+
+/// Calls that wait for memory may hold every slot, so the call that they wait for reads without one.
+pub fn needs_slot(reserved: Option<&Reservation>) -> bool {
+    reserved.is_none() && !memory::holds_exclusive_part()
 }
 
 impl Access {
@@ -282,7 +299,7 @@ impl ReadError {
     pub fn refused(response: &Arc<Response>, mask: &Mask) -> Self {
         let said = if response.status.is_redirection() {
             ", and redirects are never followed".to_owned()
-        } else if let Some(message) = provider_message(&mask.response(response)) {
+        } else if let Some(message) = mask.response(response).message() {
             format!(": \"{}\"", escape_for_display(message, 300))
         } else {
             String::new()
@@ -320,19 +337,4 @@ impl ReadError {
             _ => None,
         }
     }
-}
-
-/// The sentence in which an error answer explains itself. The rest of its body is not passed on.
-pub fn provider_message(response: &Response) -> Option<&str> {
-    let body = &response.body_data()?.json;
-    let usual = [
-        "/message",
-        "/error",
-        "/error/message",
-        "/errors/0/message",
-        "/errors/0",
-        "/detail",
-        "/Error/Message",
-    ];
-    usual.into_iter().find_map(|place| body.pointer(place)?.as_str())
 }

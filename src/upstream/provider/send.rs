@@ -15,6 +15,7 @@ use crate::ledger::{
 use crate::policy::{Request, Response};
 use crate::upstream::slots::{Reservation, Slots};
 use crate::upstream::transport::Failure;
+use crate::upstream::wire;
 
 /// A confirmed change has used up its approval, so it waits longer for a slot than a read does.
 const RESERVATION_WAIT: Duration = Duration::from_secs(60);
@@ -89,7 +90,11 @@ impl Provider {
             exchange.as_mut().poll(context).map(Some)
         });
         match timeout(clock.until(permitted.finish_by()), before_deadline).await {
-            Ok(Some(Ok(response))) => Ok(Delivery::Answered(response)),
+            Ok(Some(Ok(response))) => {
+                let answer =
+                    wire::incoming_within_budget(response, permitted.request().format, None, None).await;
+                Ok(answer.map_or_else(|shortage| Delivery::Lost(shortage.to_string()), Delivery::Answered))
+            }
             Ok(Some(Err(failure))) if failure.is_unsent() => Ok(Delivery::NotSent(failure)),
             Ok(Some(Err(Failure::TooLate))) => Err(TooLate(())),
             Ok(Some(Err(failure))) => Ok(Delivery::Lost(failure.to_string())),

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::{Answer, Provider, ReadError};
 use crate::policy::{ReadRequest, ReadTemplate, Response, Verdict};
-use crate::upstream::body::whole_body_checked;
+use crate::upstream::body::whole_answer;
 use crate::upstream::mask::Mask;
 use crate::upstream::scan::CredentialScan;
 use crate::upstream::transport::{Chunks, Connection, Failure};
@@ -58,12 +58,12 @@ impl Provider {
         // Part of an object could hold part of a credential, which no search would find.
         let is_whole = head.status.is_success() && head.status != StatusCode::PARTIAL_CONTENT;
         let (response, chunks) = if is_whole {
-            (Response::new(head.status, head.headers, Bytes::new()), Some(chunks))
+            (Arc::new(Response::new(head.status, head.headers, Bytes::new())), Some(chunks))
         } else {
-            let body = self.error_body(chunks).await?;
-            (wire::incoming(http::Response::from_parts(head, body), request.format), None)
+            let error = http::Response::from_parts(head, self.error_body(chunks).await?);
+            let error = wire::incoming_within_budget(error, request.format, None, Some(mask)).await;
+            (error.map_err(Failure::from)?, None)
         };
-        let response = Arc::new(response);
         match (template.judge(&response)?, chunks) {
             (verdict @ Verdict::Accepted, Some(chunks)) => {
                 let idle_time = self.limits().idle_time();
@@ -78,9 +78,7 @@ impl Provider {
     }
 
     async fn error_body(&self, chunks: Chunks) -> Result<Bytes, Failure> {
-        let most = self.limits().answer_bytes;
-        let fits = |length| if length <= most { Ok(()) } else { Err(Failure::TooLarge(most)) };
-        let body = whole_body_checked(StreamBody::new(chunks.map_ok(Frame::data)), fits);
+        let body = whole_answer(StreamBody::new(chunks.map_ok(Frame::data)), self.limits().answer_bytes);
         timeout(self.service.timeout, body)
             .await
             .map_err(|_| Failure::Lost("its answer did not end".into()))?

@@ -34,6 +34,7 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(15);
 pub struct OutcomeTracker {
     executor: Arc<Executor>,
     action: Id,
+    agent: String,
     operation: String,
     position: usize,
     item: Item,
@@ -53,6 +54,7 @@ impl OutcomeTracker {
         Self {
             executor: run.executor.clone(),
             action: run.action.clone(),
+            agent: run.call.caller.agent.name.clone(),
             operation: run.plan.operation.clone(),
             position,
             item: Item::new(&intent.target.id, Status::InProgress),
@@ -71,6 +73,7 @@ impl OutcomeTracker {
         Some(Self {
             executor,
             action: action.id.clone(),
+            agent: action.agent.clone(),
             operation: action.operation.clone(),
             position,
             item,

@@ -22,8 +22,8 @@ impl OutcomeTracker {
     /// Leaves an unknown outcome to be inspected in the background.
     pub fn go_on_inspecting_if_unknown(mut self) {
         if self.item.status == Status::Unknown {
-            let tasks = self.executor.context.tasks.clone();
-            tasks.spawn(async move { self.poll_while(Status::Unknown).await });
+            let (context, agent) = (self.executor.context.clone(), self.agent.clone());
+            context.spawn_reading(&agent, async move { self.poll_while(Status::Unknown).await });
         }
     }
 
