@@ -15,6 +15,7 @@ from typing import TypeVar
 
 import cluster
 import forge
+import large
 import load
 import servers
 import transfer
@@ -61,6 +62,58 @@ def read(home: Home, provider: Server) -> None:
 def change(home: Home, provider: Server) -> None:
     proxies = [Ifmatch(home), servers.nginx_proxy(provider)]
     compare("guarded change, CPU µs", by_turns(proxies, lambda proxy: load.changes(proxy, 3).cpu_micros, CPU_ROUNDS))
+
+
+def granted_change(home: Home, provider: Server) -> None:
+    approver = home.run("approver", "add", "person").strip()
+    gate = Ifmatch(home)
+    operator = partial(servers.exchange, gate.operator_port, approver)
+
+    def cpu_micros(proxy: Server) -> float:
+        if proxy is gate:
+            # Each round has a session and a grant of its own, so that none runs out of targets.
+            gate.session = servers.exchange(gate.port, home.agent, "/v1/sessions", {})["token"]
+            card = gate.call("stop_thing_if_approved", "confirmation_required", {"id": "0"})
+            decision = {"decision": "approve", "digest": operator(f"/v1/actions/{card['id']}")["digest"]}
+            granted = operator(f"/v1/approvals/{card['id']}", decision | {"grant": {"minutes": 5, "targets": 10_000}})
+            assert "grant" in granted, granted
+            gate.call("stop_thing_if_approved", "succeeded", {"id": "0"}, confirm=card["confirm"])
+        return load.granted_changes(proxy, 2).cpu_micros
+
+    compare("change under a grant, CPU µs", by_turns([gate, servers.nginx_proxy(provider)], cpu_micros, CPU_ROUNDS))
+    gate.stop()
+
+
+def large_answers(home: Home, provider: Server) -> None:
+    large.write_answers()
+    for title, work in [("12 lists of 1,000 pods at once", large.twelve_lists), ("15 MiB answer", large.one_answer)]:
+        gate = Ifmatch(home)
+        gate.forget_peak()
+        outcome = work(gate)
+        print(f"{title}: {outcome}; peak {gate.mebibytes('VmHWM'):.0f} MiB", flush=True)
+        gate.stop()
+    gate = Ifmatch(home)
+    rounds = [large.wait_during_a_list(gate) for _ in range(ROUNDS)]
+    milliseconds = {"wait": 1000 * max(pair[0] for pair in rounds), "list": 1000 * median(pair[1] for pair in rounds)}
+    compare("another caller's longest wait during a list of 2,800 pods, ms", milliseconds, "wait", "list")
+    gate.stop()
+
+
+def set_with_no_read(home: Home, provider: Server) -> None:
+    gate = Ifmatch(home)
+
+    def args(size: int) -> dict[str, object]:
+        return {"ids": [str(servers.PAGE_SIZE + n) for n in range(size)]}
+
+    def bulk(size: int) -> None:
+        code = gate.call("stop_listed_things", "confirmation_required", args(size))["confirm"]
+        gate.call("stop_listed_things", "succeeded", args(size), confirm=code)
+
+    seconds = {str(size): median(timed(partial(bulk, size)) for _ in range(ROUNDS)) for size in (10, 100)}
+    compare("set with no `read`, from a list of 1,000, seconds", seconds, "100", "10")
+    answer = gate.send("/v1/operations/bench.stop_listed_things", {"args": {"account": "main", **args(1000)}})
+    print(f"set with no `read`, of 1,000: {answer.get('error', {}).get('code', answer['status'])}")
+    gate.stop()
 
 
 def scale(home: Home, provider: Server) -> None:
@@ -200,7 +253,10 @@ def main() -> None:
     rows = {
         "read": read,
         "change": change,
+        "grant": granted_change,
         "scale": scale,
+        "large": large_answers,
+        "listed": set_with_no_read,
         "memory": memory_and_verify,
         "history": history,
         "transfer": gibibyte,

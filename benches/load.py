@@ -31,6 +31,11 @@ function response(status, _, body)
   if status == 200 then good = good + 1 elseif not code then bad = bad + 1 end
 end
 """
+# Under a grant, the first call carries the change out.
+GRANTED = """
+function request() return wrk.format("POST", nil, nil, '{"args":{"account":"main","id":"' .. caller .. '"}}') end
+function response(status) if status == 200 then good = good + 1 else bad = bad + 1 end end
+"""
 # What a guarded change asks of the provider: propose, re-read, send and inspect.
 FORWARDED = """
 step = 0
@@ -62,6 +67,11 @@ def reads(server: Server, connections: int, seconds: int) -> Run:
 def changes(server: Server, seconds: int) -> Run:
     script = GUARDED if isinstance(server, Ifmatch) else FORWARDED
     return drive(server, "/v1/operations/bench.stop_thing", script, ["-t64", "-c64"], seconds)
+
+
+def granted_changes(server: Server, seconds: int) -> Run:
+    script = GRANTED if isinstance(server, Ifmatch) else FORWARDED
+    return drive(server, "/v1/operations/bench.stop_thing_if_approved", script, ["-t64", "-c64"], seconds)
 
 
 def drive(server: Server, path: str, script: str, shape: list[str], seconds: int) -> Run:

@@ -26,6 +26,13 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
+def exchange(port: int, token: str, path: str, body: object = None) -> Any:
+    connection = HTTPConnection("127.0.0.1", port)
+    method, text = ("GET", None) if body is None else ("POST", json.dumps(body))
+    connection.request(method, path, text, {"Authorization": f"Bearer {token}", "Content-Type": "application/json"})
+    return json.load(connection.getresponse())
+
+
 class Server:
     """One process with no children, so that its own counters are the whole cost."""
 
@@ -89,6 +96,7 @@ def provider() -> Server:
             location = /report {{ return 200 '{REPORT}'; }}
             location = /accounts/main {{ return 200 '{{"kind":"account","id":"main"}}'; }}
             location ~ ^/things/(.+) {{ if ($request_method = PATCH) {{ return 204; }} return 200 '{thing}'; }}
+            location /files/ {{ alias ./; }}
             location = /pages {{ root .; try_files /page-$arg_page-of-$arg_of =404; }} }}""",
     )
     server.url = f"https://127.0.0.1:{port}"
@@ -156,8 +164,8 @@ class Home:
 
 class Ifmatch(Server):
     def __init__(self, home: Home) -> None:
-        port = free_port()
-        listen = ["--listen", f"127.0.0.1:{port}", "--operator-listen", "127.0.0.1:0"]
+        port, self.operator_port = free_port(), free_port()
+        listen = ["--listen", f"127.0.0.1:{port}", "--operator-listen", f"127.0.0.1:{self.operator_port}"]
         # The load is far past what one agent may write in an hour by default.
         quotas = [f"--limit={name}_bytes_per_hour={2**32 - 1}" for name in ("card", "log")]
         super().__init__("ifmatch", port, [home.binary, "serve", *listen, *quotas], home.env)
@@ -165,10 +173,7 @@ class Ifmatch(Server):
         self.session = self.send("/v1/sessions", {})["token"]
 
     def send(self, path: str, body: object = None) -> Any:
-        connection = HTTPConnection("127.0.0.1", self.port)
-        method, text = ("GET", None) if body is None else ("POST", json.dumps(body))
-        connection.request(method, path, text, {"Authorization": f"Bearer {self.session}"})
-        return json.load(connection.getresponse())
+        return exchange(self.port, self.session, path, body)
 
     def call(self, action: str, status: str, args: dict[str, object], **fields: object) -> Any:
         answer = self.send(f"/v1/operations/bench.{action}", {"args": {"account": "main", **args}, **fields})
