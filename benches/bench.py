@@ -17,6 +17,7 @@ import cluster
 import forge
 import large
 import load
+import replicas
 import servers
 import transfer
 from servers import Home, Ifmatch, Server
@@ -205,6 +206,24 @@ def history(home: Home, provider: Server) -> None:
         compare(f"{title}, ms", {name: 1000 * median(times) for name, times in taken.items()}, "million", "none")
 
 
+def shared_ledger(home: Home, provider: Server) -> None:
+    shared = replicas.Replicas(home)
+    shapes = {"one": (1, 0.0), "three": (3, 0.0), "three at 5 ms": (3, 0.005)}
+    rates: dict[str, list[float]] = {name: [] for name in shapes}
+    for turn in range(ROUNDS):
+        for name in list(shapes)[:: -1 if turn % 2 else 1]:
+            rates[name].append(shared.changes_a_second(*shapes[name]))
+    medians = {name: median(taken) for name, taken in rates.items()}
+    compare("replicas, changes a second", medians, "three at 5 ms", "three")
+    compare("replicas, changes a second", medians, "three", "one")
+    print(f"replicas, pause during a set of 4,000 at 5 ms: {1000 * shared.seconds_to_pause_during_a_set():.0f} ms")
+    idle = {"none": shared.idle_statements_a_second()}
+    shared.open_cards(99)
+    idle["99 cards"] = shared.idle_statements_a_second()
+    compare("replicas, idle statements a second", idle, "99 cards", "none")
+    shared.stop()
+
+
 def gibibyte(home: Home, provider: Server) -> None:
     store = transfer.Store(home)
     store.gate.forget_peak()
@@ -259,6 +278,7 @@ def main() -> None:
         "listed": set_with_no_read,
         "memory": memory_and_verify,
         "history": history,
+        "replicas": shared_ledger,
         "transfer": gibibyte,
         "git": repository,
         "kubectl": pods,

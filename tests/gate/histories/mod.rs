@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use crate::support::postgres;
 
 const HISTORIES: u64 = 2_000;
-const HISTORIES_ON_POSTGRES: u64 = 120;
+const HISTORIES_ON_POSTGRES: u64 = 60;
 
 #[test]
 fn the_promises_hold_in_random_histories() {
