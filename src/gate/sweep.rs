@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::Gate;
 use super::common::outdated::Outdated;
-use crate::ledger::{LedgerError, REPLICA_LEASE, SessionStatus};
+use crate::ledger::{LedgerError, REPLICA_LEASE, SessionStatus, Status};
 
 impl Gate {
     /// Expires cards, sessions and selections, drops finished actions past their retention, records
@@ -60,8 +60,10 @@ impl Gate {
             // Another process is running as this replica, so this one's lease ends at once.
             self.context.replica_lease.store(Arc::new(self.context.clock().after(Duration::ZERO)));
         }
-        let open_cards = swept?;
+        swept?;
         self.context.replica_lease.store(Arc::new(lease_ends));
+        // Reading a card expires it if its time has come.
+        let open_cards = self.context.ledger.with_status(Status::ConfirmationRequired).await?;
         self.context.metrics.open_cards.set(open_cards.len() as i64);
         // An approval starts its undo at once, unless the process or the request ended just then.
         for card in open_cards {

@@ -2,12 +2,17 @@
 //! process can follow the announcement up.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use ifmatch_vault::Digest;
 use serde::{Deserialize, Serialize};
 
+use super::tx::Tx;
 use super::{Ledger, Result};
-use crate::base::Id;
+use crate::base::{Deadline, Id};
+
+/// Half of this is longer than a delivery may take.
+const CLAIM_LIFE: Duration = Duration::from_secs(60);
 
 /// The last message about each card that has not had its final one.
 pub type Announcements = BTreeMap<Id, Announcement>;
@@ -20,39 +25,82 @@ pub struct Announcement {
     pub message: String,
 }
 
+/// One notifier of this process, and the place that its messages go to.
+#[derive(Clone)]
+pub struct Announcer {
+    pub notifier: String,
+    pub destination: Digest,
+}
+
+/// Who announces to one destination.
 #[derive(Serialize, Deserialize)]
-struct Announcer {
+struct Claim {
     run: Id,
+    notifier: String,
+    /// Another may take over after this, as when the notifier was removed or cannot deliver.
+    until: Deadline,
     announcements: Announcements,
 }
 
 impl Ledger {
-    /// Makes this process the one that announces to `destination`, and returns what has been announced there.
-    /// Returns `None` for as long as another that is running has that job.
-    pub async fn claim_announcements(&self, destination: Digest) -> Result<Option<Announcements>> {
+    /// Claims the announcer's destination, and returns what has been announced there. Returns `None` for as long as
+    /// another has it. A notifier that is failing lets its claim run out, so that another can try.
+    pub async fn claim_announcements(
+        &self,
+        announcer: Announcer,
+        is_failing: bool,
+    ) -> Result<Option<Announcements>> {
         self.read(move |tx| {
-            let announcements = match tx.switch::<Announcer>(&row_id(destination))? {
-                Some(own) if own.run == tx.run_id() => return Ok(Some(own.announcements)),
-                Some(other) if tx.is_running(&other.run)? => return Ok(None),
-                Some(dead) => dead.announcements,
-                None => Announcements::new(),
-            };
-            let announcer = Announcer { run: tx.run_id(), announcements };
-            tx.put_switch(&row_id(destination), &announcer)?;
-            Ok(Some(announcer.announcements))
+            if !tx.is_running(&tx.run_id())? {
+                return Ok(None);
+            }
+            let mut announcements = Announcements::new();
+            if let Some(claim) = tx.switch::<Claim>(&row_id(announcer.destination))? {
+                let left = tx.clock().until(claim.until);
+                if tx.is_own(&claim, &announcer) {
+                    let renew_within = if is_failing { Duration::ZERO } else { CLAIM_LIFE / 2 };
+                    if left > renew_within {
+                        return Ok(Some(claim.announcements));
+                    }
+                } else if !left.is_zero() && tx.is_running(&claim.run)? {
+                    return Ok(None);
+                }
+                announcements = claim.announcements;
+            }
+            tx.put_claim(announcer, announcements.clone())?;
+            Ok(Some(announcements))
         })
         .await
     }
 
-    /// Does nothing if another process has claimed the destination meanwhile.
-    pub async fn store_announcements(&self, destination: Digest, announcements: Announcements) -> Result<()> {
-        self.transact(move |tx| match tx.switch::<Announcer>(&row_id(destination))? {
-            Some(Announcer { run, .. }) if run == tx.run_id() => {
-                tx.put_switch(&row_id(destination), &Announcer { run, announcements })
+    /// Stores what has been announced, and renews the claim. Returns false, and does neither, if another has taken over.
+    pub async fn store_announcements(
+        &self,
+        announcer: Announcer,
+        announcements: Announcements,
+    ) -> Result<bool> {
+        self.transact(move |tx| {
+            let claim = tx.switch::<Claim>(&row_id(announcer.destination))?;
+            let is_own = claim.is_some_and(|claim| tx.is_own(&claim, &announcer));
+            if is_own {
+                tx.put_claim(announcer, announcements)?;
             }
-            _ => Ok(()),
+            Ok(is_own)
         })
         .await
+    }
+}
+
+impl Tx<'_> {
+    fn is_own(&self, claim: &Claim, announcer: &Announcer) -> bool {
+        claim.run == self.run_id() && claim.notifier == announcer.notifier
+    }
+
+    fn put_claim(&mut self, announcer: Announcer, announcements: Announcements) -> Result<()> {
+        let Announcer { notifier, destination } = announcer;
+        let claim =
+            Claim { run: self.run_id(), notifier, until: self.clock().after(CLAIM_LIFE), announcements };
+        self.put_switch(&row_id(destination), &claim)
     }
 }
 

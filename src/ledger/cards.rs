@@ -367,7 +367,7 @@ impl Tx<'_> {
     fn last_carried_out(&mut self, call: Digest) -> Result<Option<Action>> {
         // The statuses are literals, because the partial index is not used for bound values.
         let select = "SELECT id, sealed FROM actions WHERE call = $1 AND status IN ('succeeded', 'partial') \
-            ORDER BY created DESC LIMIT 1";
+            ORDER BY created DESC, id DESC LIMIT 1";
         let found = self.actions(select, &[call.into()])?.pop();
         // The columns that were searched are not sealed, so the sealed action is checked as well.
         Ok(found.filter(|action| {

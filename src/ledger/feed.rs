@@ -53,14 +53,14 @@ pub(super) fn listener(own_run: Id, published: Arc<Published>, writer: &Queue) -
             return;
         }
         for word in words {
-            if word != FEED_GREW {
+            if word.starts_with("act_") {
                 published.announce(word.into());
-                continue;
-            }
-            published.request_catch_up();
-            // If the queue is full, the writer is about to see the request anyway.
-            if let Some(writer) = writer.upgrade() {
-                let _ = writer.try_send(job(|_| Ok(())).0);
+            } else if word == FEED_GREW {
+                published.request_catch_up();
+                // If the queue is full, the writer is about to see the request anyway.
+                if let Some(writer) = writer.upgrade() {
+                    let _ = writer.try_send(job(|_| Ok(())).0);
+                }
             }
         }
     }

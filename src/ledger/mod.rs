@@ -46,7 +46,7 @@ use std::sync::Arc;
 
 use ifmatch_vault::{Cipher, Key};
 
-pub use announcements::{Announcement, Announcements};
+pub use announcements::{Announcement, Announcements, Announcer};
 pub use cards::{CardContent, Decided, Decision, History, NewCard, Proposed, Vote, VoteError};
 pub use endings::SessionEnding;
 pub use grants::{Grant, GrantScope, GrantTerms};
@@ -174,7 +174,7 @@ impl Ledger {
     /// dropping the future does not cancel it.
     ///
     /// In a shared ledger `work` may run several times, of which only the last counts. So it must change nothing
-    /// except through its [`Tx`].
+    /// except through its [`Tx`], and must not panic if the answers to its queries contradict each other.
     async fn transact<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Tx<'_>) -> Result<T> + Clone + Send + 'static,
@@ -190,8 +190,8 @@ impl Ledger {
         work: impl FnOnce(&mut Tx<'_>) -> Result<T> + Clone + Send + 'static,
     ) -> Result<T> {
         if let Some(reader) = &self.reader {
-            let work = work.clone();
-            let (job, outcome) = job(move |tx| Ok((tx.feed_end()?, work(tx)?)));
+            let (reading, revocations) = (work.clone(), self.published.count_revoked());
+            let (job, outcome) = job(move |tx| Ok((tx.feed_end()?, reading(tx)?)));
             reader.send(job).await.map_err(|_| LedgerError::Stopped)?;
             // There is no reply if the work has to write after all.
             if let Ok(outcome) = outcome.await {
@@ -200,7 +200,10 @@ impl Ledger {
                 if feed_end > self.published.feed_position() {
                     self.catch_up().await?;
                 }
-                return Ok(value);
+                // The work itself may have counted an approval that was revoked.
+                if self.published.count_revoked() == revocations {
+                    return Ok(value);
+                }
             }
         }
         self.transact(work).await

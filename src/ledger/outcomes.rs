@@ -141,7 +141,7 @@ impl Tx<'_> {
             action.state.status = status;
             details["status"] = json!(status);
             details["tally"] = json!(action.state.tally);
-            details["skipped"] = json!(action.targets - action.tried());
+            details["skipped"] = json!(action.targets.saturating_sub(action.tried()));
             details["message"] = json!(action.state.message);
             details["changes"] = json!(action.state.changes);
             if status == Status::Stale {

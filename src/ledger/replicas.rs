@@ -16,8 +16,9 @@ use crate::base::Id;
 pub const REPLICA_LEASE: Duration = Duration::from_secs(10);
 /// The allowance for differences between the replicas' clocks.
 const CLOCK_MARGIN: Duration = Duration::from_secs(2);
-/// The database's clock, which all replicas share, at the start of the transaction.
-const NOW_MS: &str = "CAST(extract(epoch FROM now()) * 1000 AS BIGINT)";
+/// The database's clock, which all replicas share.
+const NOW_MS: &str = "CAST(extract(epoch FROM statement_timestamp()) * 1000 AS BIGINT)";
+const BEGAN_MS: &str = "CAST(extract(epoch FROM transaction_timestamp()) * 1000 AS BIGINT)";
 
 impl Ledger {
     /// Takes over the unfinished actions that no task is working on, so that this process can find out
@@ -119,6 +120,11 @@ impl Tx<'_> {
     /// clock, so that one replica's wrong clock cannot end a budget or a denial for all of them.
     pub(super) fn time_origin(&self) -> &'static str {
         if self.is_single_server() { "0" } else { NOW_MS }
+    }
+
+    /// As [`time_origin`](Self::time_origin), but the same in each statement of the transaction.
+    pub(super) fn fixed_time_origin(&self) -> &'static str {
+        if self.is_single_server() { "0" } else { BEGAN_MS }
     }
 
     pub(super) fn time_from_now(&self, milliseconds: i64) -> Cell {

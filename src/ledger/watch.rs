@@ -81,6 +81,10 @@ impl Published {
         lock(&self.revoked).iter().copied().collect()
     }
 
+    pub fn count_revoked(&self) -> usize {
+        lock(&self.revoked).len()
+    }
+
     pub fn is_revoked(&self, identity: &Digest) -> bool {
         lock(&self.revoked).contains(identity)
     }

@@ -334,6 +334,8 @@ fn replicas_racing_for_one_target_or_a_budget_stay_within_them() {
 
 #[test]
 fn a_card_is_announced_once_and_another_replica_follows_it_up() {
+    // The row's length shows how many announcements it holds, give or take the digits of its times.
+    const SLACK: usize = 30;
     let _turn = take_turn();
     let (mut a, receiver) = (World::stopped(|policy| policy), Mock::start(|_| Reply::empty(204)));
     a.run(&["notifier", "set", "webhook", "pager"], &receiver.origin).exits(0);
@@ -357,14 +359,14 @@ fn a_card_is_announced_once_and_another_replica_follows_it_up() {
     let for_none = eventually("a replica announces", || Some(stored_bytes(&a)).filter(|bytes| *bytes > 0));
     let first = b.call(DELETE, server("s1")).is("confirmation_required");
     let mut expected = vec![announced(first.str("id"), "card.waiting")];
-    let for_one = eventually("it is stored", || Some(stored_bytes(&a)).filter(|bytes| *bytes > for_none));
+    let for_one =
+        eventually("it is stored", || Some(stored_bytes(&a)).filter(|bytes| *bytes > for_none + SLACK));
     let passing = c.call(DELETE, server("s2")).is("confirmation_required");
     expected.push(announced(passing.str("id"), "card.waiting"));
-    eventually("both are stored", || (stored_bytes(&a) > for_one).then_some(()));
+    eventually("both are stored", || (stored_bytes(&a) > for_one + SLACK).then_some(()));
     b.decide(passing.str("id"), "deny");
     expected.push(announced(passing.str("id"), "card.closed"));
-    // The row shrinks to what one announcement takes once that last message is stored.
-    eventually("the end is stored", || (stored_bytes(&a) == for_one).then_some(()));
+    eventually("the end is stored", || (stored_bytes(&a) < for_one + SLACK).then_some(()));
 
     for replica in [&mut a.proxy, &mut b, &mut c] {
         replica.stop();

@@ -18,7 +18,8 @@ use crate::gate::common::snapshot::{Agent, Approver};
 use crate::gate::propose::card::Summary;
 use crate::gate::propose::plan::Plan;
 use crate::ledger::{
-    Action, Announcements, LedgerError, Session, SessionEnding, SessionStatus, Status, TimelineEntry,
+    Action, Announcements, Announcer, LedgerError, Session, SessionEnding, SessionStatus, Status,
+    TimelineEntry,
 };
 use crate::policy::Mode;
 
@@ -234,17 +235,19 @@ impl OperatorApi {
     /// See [`Ledger::claim_announcements`](crate::ledger::Ledger::claim_announcements).
     pub async fn claim_announcements(
         &self,
-        destination: Digest,
+        announcer: &Announcer,
+        is_failing: bool,
     ) -> Result<Option<Announcements>, LedgerError> {
-        self.context.ledger.claim_announcements(destination).await
+        self.context.ledger.claim_announcements(announcer.clone(), is_failing).await
     }
 
+    /// See [`Ledger::store_announcements`](crate::ledger::Ledger::store_announcements).
     pub async fn store_announcements(
         &self,
-        destination: Digest,
+        announcer: &Announcer,
         announcements: Announcements,
-    ) -> Result<(), LedgerError> {
-        self.context.ledger.store_announcements(destination, announcements).await
+    ) -> Result<bool, LedgerError> {
+        self.context.ledger.store_announcements(announcer.clone(), announcements).await
     }
 
     /// Yields the id of each session or action whose state changes. The new state must be read separately.

@@ -39,35 +39,50 @@ impl Writer {
     }
 
     pub fn commit(&mut self, mut batch: Batch) {
-        let committed = self.try_commit(&mut batch);
-        if committed.is_err() {
-            self.client.roll_back();
-        }
+        let committed = match self.commit_on_predictions(&mut batch) {
+            Ok(Attempt::Committed) => Ok(()),
+            // One job reads what another wrote, or has failed. The others need not be slowed by it.
+            Ok(Attempt::RolledBack(_)) if batch.jobs.len() > 1 && !self.store.in_doubt => {
+                self.client.roll_back();
+                let later = Batch { jobs: batch.jobs.split_off(batch.jobs.len() / 2) };
+                self.commit(batch);
+                return self.commit(later);
+            }
+            Ok(Attempt::RolledBack(_)) => self.commit_on_real_answers(&mut batch),
+            Err(error) => {
+                self.client.roll_back();
+                Err(error)
+            }
+        };
         self.store.finish(&committed);
         batch.reply(&committed);
     }
 
-    fn try_commit(&mut self, batch: &mut Batch) -> Result<()> {
+    fn commit_on_predictions(&mut self, batch: &mut Batch) -> Result<Attempt> {
         // Without a connection notifications were missed, and the database may have been restored.
         self.store.in_doubt |= self.client.connect()?;
-        if !self.store.in_doubt {
-            let has_caught_up = self.store.published.take_catch_up_request();
-            if has_caught_up {
-                Tx::new(&mut self.store, &mut self.client).catch_up()?;
-            }
-            let Attempt::RolledBack(queries) = self.attempt(batch, has_caught_up)? else { return Ok(()) };
-
-            // Answers that are read under the lock cannot be outdated by another replica.
-            self.client.begin();
-            let answers = self.client.fetch(Vec::from_iter(queries), None)?;
-            let feed_end = answers.get(&Query::new(FEED_END, &[]));
-            if feed_end != Some(&self.known_feed_end()) {
-                Tx::new(&mut self.store, &mut self.client).catch_up()?;
-            }
-            let Attempt::RolledBack(_) = self.attempt(batch, false)? else { return Ok(()) };
+        if self.store.in_doubt {
+            return Ok(Attempt::RolledBack(HashSet::new()));
         }
+        let has_caught_up = self.store.published.take_catch_up_request();
+        if has_caught_up {
+            Tx::new(&mut self.store, &mut self.client).catch_up()?;
+        }
+        let Attempt::RolledBack(queries) = self.attempt(batch, HashMap::new(), has_caught_up)? else {
+            return Ok(Attempt::Committed);
+        };
 
-        // A job reads what an earlier one wrote, or has failed. Only real answers will do.
+        // Answers that are read under the lock cannot be outdated by another replica.
+        self.client.begin();
+        let answers = self.client.fetch(Vec::from_iter(queries), None)?;
+        if answers.get(&Query::new(FEED_END, &[])) != Some(&self.known_feed_end()) {
+            Tx::new(&mut self.store, &mut self.client).catch_up()?;
+        }
+        self.attempt(batch, answers, false)
+    }
+
+    /// Holds the lock for a round trip for each query.
+    fn commit_on_real_answers(&mut self, batch: &mut Batch) -> Result<()> {
         self.client.transact(|client| {
             self.store.run(client, |tx| {
                 tx.catch_up()?;
@@ -76,15 +91,26 @@ impl Writer {
         })
     }
 
-    /// Runs the jobs on predicted answers, and commits if all of those were right.
-    fn attempt(&mut self, batch: &mut Batch, has_caught_up: bool) -> Result<Attempt> {
+    /// Runs the jobs on the `latest` answers, or else on predicted ones, and commits if all of those were right.
+    fn attempt(
+        &mut self,
+        batch: &mut Batch,
+        latest: HashMap<Query, Rows>,
+        has_caught_up: bool,
+    ) -> Result<Attempt> {
         let predictions = self.client.predictions.clone();
-        let mut predicted = PredictedTransaction::new(&predictions);
+        let mut predicted = PredictedTransaction {
+            predictions: &predictions,
+            latest,
+            statements: Vec::new(),
+            queries: HashSet::new(),
+        };
         // Jobs also rest on the sessions and revocations in memory, which are up to date if the feed has not grown.
         predicted.check(Query::new(FEED_END, &[]), &self.known_feed_end());
         let has_run = self.store.run(&mut predicted, |tx| batch.run(tx)).is_ok();
 
-        let PredictedTransaction { mut statements, queries, written, .. } = predicted;
+        let PredictedTransaction { mut statements, queries, latest, .. } = predicted;
+        // The jobs made no statement, and the feed has only just been read, so there is nothing to send.
         if has_run && has_caught_up && statements.len() == 1 {
             return Ok(Attempt::Committed);
         }
@@ -94,7 +120,7 @@ impl Writer {
             return Ok(Attempt::RolledBack(queries));
         }
         let now = Instant::now();
-        for (query, rows) in &written {
+        for (query, rows) in &latest {
             predictions.learn(query, rows, now);
         }
         Ok(Attempt::Committed)
@@ -111,15 +137,11 @@ struct PredictedTransaction<'a> {
     predictions: &'a Predictions,
     statements: Vec<Query>,
     queries: HashSet<Query>,
-    /// The predictions that follow from this transaction's own writes.
-    written: HashMap<Query, Rows>,
+    /// Answers that are newer than `predictions`, such as those that follow from this transaction's own writes.
+    latest: HashMap<Query, Rows>,
 }
 
-impl<'a> PredictedTransaction<'a> {
-    fn new(predictions: &'a Predictions) -> Self {
-        Self { predictions, statements: Vec::new(), queries: HashSet::new(), written: HashMap::new() }
-    }
-
+impl PredictedTransaction<'_> {
     fn check(&mut self, query: Query, expected: &Rows) {
         self.statements.push(check_statement(&query, expected));
         self.queries.insert(query);
@@ -129,7 +151,7 @@ impl<'a> PredictedTransaction<'a> {
 impl Database for PredictedTransaction<'_> {
     fn query(&mut self, sql: &str, values: &[Cell]) -> Result<Rows> {
         let query = Query::new(sql, values);
-        let rows = self.written.get(&query).cloned().unwrap_or_else(|| self.predictions.answer(&query));
+        let rows = self.latest.get(&query).cloned().unwrap_or_else(|| self.predictions.answer(&query));
         self.check(query, &rows);
         Ok(rows)
     }
@@ -140,7 +162,7 @@ impl Database for PredictedTransaction<'_> {
     }
 
     fn predict(&mut self, query: Query, rows: Rows) {
-        self.written.insert(query, rows);
+        self.latest.insert(query, rows);
     }
 }
 
