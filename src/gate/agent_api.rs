@@ -16,7 +16,7 @@ use super::common::shown::agents_words;
 use super::execute::Executor;
 use super::execute::confirm::WaitDeadlines;
 use super::resolve::call::Call;
-use super::resolve::reading::parse_whole;
+use super::resolve::reading::draw_for_parsing;
 use super::resolve::reads::Reader;
 use super::resolve::trace::Trace;
 use super::session::{Caller, Sessions};
@@ -96,15 +96,19 @@ impl AgentApi {
         operation: &str,
         proposal: Result<Proposal, Refusal>,
     ) -> Value {
+        let parse = |json: &[u8]| serde_json::from_slice(json).unwrap_or_default();
         let mut reply = self.call(caller, operation, proposal).await;
         if reply.is_read() {
-            let parsing = async move { parse_whole(&reply.into_json()).await };
+            let parsing = async move {
+                let json = reply.into_json();
+                draw_for_parsing(&json).await.map(|_held| parse(&json))
+            };
             match self.context.memory.run(&caller.agent.name, parsing).await {
-                Ok((parsed, _)) => return parsed,
+                Ok(parsed) => return parsed,
                 Err(refusal) => reply = self.sessions.refuse(Some(caller), Some(operation), &refusal),
             }
         }
-        serde_json::from_slice(&reply.into_json()).unwrap_or_default()
+        parse(&reply.into_json())
     }
 
     /// Spools a file, and answers with the size and hash by which this session's calls can name it.

@@ -28,12 +28,12 @@ pub struct Expr {
     source: String,
     ast: IdedExpr,
     pub(super) uses: Uses,
-    pub(super) usage: Usage,
+    pub(super) usage: Box<Usage>,
     /// The variable and its fields, if the expression is a plain `variable.field.field`. Such an expression
     /// is evaluated directly on the JSON, without the engine.
     path: Option<(Var, Vec<String>)>,
     /// The same for the operand of `many(…)`, which serves if it turns out to be a list.
-    path_in_many: Option<(Var, Vec<String>)>,
+    path_in_many: Option<Box<(Var, Vec<String>)>>,
 }
 
 /// An expression had no usable value. The message names fields and types, and never quotes the data.
@@ -71,9 +71,10 @@ impl Expr {
         if let Err(cause) = types::check(&ast, names) {
             at.defect(format!("this expression would fail: {cause}"));
         }
-        let usage = Usage::of(&ast);
+        let usage = Box::new(Usage::of(&ast));
         names.record(&usage);
-        let (path, path_in_many) = (plain_path(&ast), operand_of_many(&ast).and_then(plain_path));
+        let (path, path_in_many) =
+            (plain_path(&ast), operand_of_many(&ast).and_then(plain_path).map(Box::new));
         let is_condition = is_condition(&ast);
         let uses = match names.check(&mut ast) {
             Ok(uses) => uses,
@@ -160,7 +161,7 @@ impl Expr {
             }
             return Ok(Some(Cow::Borrowed(value)));
         }
-        if let Some((var, fields)) = &self.path_in_many
+        if let Some((var, fields)) = self.path_in_many.as_deref()
             && let Some(root) = scope.get(*var)
             && let Some(list @ Value::Array(_)) =
                 fields.iter().try_fold(&root.json, |value, field| value.get(field))

@@ -106,20 +106,14 @@ impl Read {
         Ok(self.request.render(scope)?.using(used.clone()))
     }
 
+    /// True if the consumer takes the answer's `body`, and not only its `items`.
+    pub fn is_body_taken(&self) -> bool {
+        self.consumer.with_used(|used| used.field(Var::Body.name()).is_some())
+    }
+
     /// What anything uses of one answer's variables.
     fn use_of_answer(&self) -> Used {
-        let mut used = match &self.consumer {
-            Consumer::Gate => return Used::whole().clone(),
-            Consumer::Result(record) => lock(record).clone(),
-            Consumer::Named(record, name) => {
-                let record = lock(record);
-                record
-                    .field(Var::Reads.name())
-                    .and_then(|reads| reads.field(name))
-                    .cloned()
-                    .unwrap_or_default()
-            }
-        };
+        let mut used = self.consumer.with_used(Used::clone);
         self.request.add_use_of_answer(&mut used);
         if let Some(paging) = &self.paging {
             used.add(&lock(&paging.used_by_next));
@@ -186,6 +180,20 @@ impl Read {
             }
         }
         Ok(Next::Page(request))
+    }
+}
+
+impl Consumer {
+    fn with_used<T>(&self, look: impl FnOnce(&Used) -> T) -> T {
+        match self {
+            Self::Gate => look(Used::whole()),
+            Self::Result(record) => look(&lock(record)),
+            Self::Named(record, name) => {
+                let record = lock(record);
+                let used = record.field(Var::Reads.name()).and_then(|reads| reads.field(name));
+                look(used.unwrap_or(&Used::default()))
+            }
+        }
     }
 }
 

@@ -120,9 +120,14 @@ impl Response {
         self.headers.get(name)?.to_str().ok()
     }
 
-    /// Returns `{status, headers, body}`, without `body` if the body cannot be parsed or is not used.
+    /// Returns `{status, headers}`.
+    pub fn head_to_json(&self) -> Value {
+        json!({ "status": self.status.as_u16(), "headers": self.headers_data().json })
+    }
+
+    /// Returns `{status, headers, body}`, without `body` if the body cannot be parsed.
     pub fn to_json(&self) -> Value {
-        let mut json = json!({ "status": self.status.as_u16(), "headers": self.headers_data().json });
+        let mut json = self.head_to_json();
         if let Some(body) = self.body_data() {
             json["body"] = body.json.clone();
         }

@@ -57,17 +57,21 @@ impl Resolver<'_> {
             {
                 continue;
             }
-            let WholeRead { response, items, held } = match self.read_whole(read, &scope).await {
+            let WholeRead { response, items, mut held } = match self.read_whole(read, &scope).await {
                 Ok(Ok(found)) => found,
                 Ok(Err(absent)) => return Err(read_failed(name, absent.into())),
                 Err(refusal) => return Err(read_failed(name, refusal)),
             };
+            // A page's items are then kept twice.
+            if read.paging.is_some() && read.is_body_taken() {
+                held.add(memory::draw(response.held.bytes()).await?);
+            }
             if !Arc::ptr_eq(&items, items.to_show()) {
-                masked.insert(name.clone(), answer_with_items(&response, items.to_show().json.clone()));
+                masked.insert(name.clone(), answer_with_items(read, &response, items.to_show().json.clone()));
             }
             // The earlier reads may be large, so they are moved and not copied.
             let mut exact = scope.take(Var::Reads).map(Data::into_json).unwrap_or_default();
-            exact[name] = answer_with_items(&response, items.into_json());
+            exact[name] = answer_with_items(read, &response, items.into_json());
             let shown = (!masked.is_empty()).then(|| {
                 let mut shown = exact.clone();
                 masked.iter().for_each(|(name, answer)| shown[name] = answer.clone());
@@ -173,17 +177,23 @@ impl Resolver<'_> {
     }
 }
 
-fn answer_with_items(response: &Response, items: Value) -> Value {
-    let mut json = response.to_json();
+fn answer_with_items(read: &Read, response: &Response, items: Value) -> Value {
+    let mut json = if read.is_body_taken() { response.to_json() } else { response.head_to_json() };
     json["items"] = items;
     json
 }
 
 /// Parses all of `json`, once there is memory for that.
 pub async fn parse_whole(json: &[u8]) -> Result<(Value, Held), Refusal> {
+    let held = draw_for_parsing(json).await?;
+    Ok((parse_answer(json).ok_or_else(unparsable)?, held))
+}
+
+pub async fn draw_for_parsing(json: &[u8]) -> Result<Held, Refusal> {
+    // The first draw moves a long text to a worker thread before it is measured.
     let mut held = memory::draw(json.len()).await?;
     held.add(memory::draw(parsed_size(json)).await?);
-    Ok((parse_answer(json).ok_or_else(unparsable)?, held))
+    Ok(held)
 }
 
 fn read_failed(name: &str, mut refusal: Refusal) -> Refusal {
