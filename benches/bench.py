@@ -66,7 +66,8 @@ def change(home: Home, provider: Server) -> None:
 
 def granted_change(home: Home, provider: Server) -> None:
     approver = home.run("approver", "add", "person").strip()
-    gate = Ifmatch(home)
+    # A caller that is cut off at the end of a round may leave its card open.
+    gate = Ifmatch(home, "--limit=open_cards=2000")
     operator = partial(servers.exchange, gate.operator_port, approver)
 
     def cpu_micros(proxy: Server) -> float:

@@ -163,12 +163,12 @@ class Home:
 
 
 class Ifmatch(Server):
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, *flags: str) -> None:
         port, self.operator_port = free_port(), free_port()
         listen = ["--listen", f"127.0.0.1:{port}", "--operator-listen", f"127.0.0.1:{self.operator_port}"]
         # The load is far past what one agent may write in an hour by default.
         quotas = [f"--limit={name}_bytes_per_hour={2**32 - 1}" for name in ("card", "log")]
-        super().__init__("ifmatch", port, [home.binary, "serve", *listen, *quotas], home.env)
+        super().__init__("ifmatch", port, [home.binary, "serve", *listen, *quotas, *flags], home.env)
         self.session = home.agent
         self.session = self.send("/v1/sessions", {})["token"]
 
