@@ -37,6 +37,7 @@ mod path;
 mod prepare;
 mod problem;
 mod proof;
+mod pruning;
 mod read;
 mod request;
 mod resource;
