@@ -208,7 +208,9 @@ impl Answer {
                 headers.insert(name.to_owned(), value.replace(&format!("<{origin}"), "<").into());
             }
         }
-        let body = response.body_data().map(|body| body.json.clone()).filter(|body| *body != json!({}));
+        // `response` itself parses only the parts that one action uses.
+        let whole = Response::new(response.status, http::HeaderMap::new(), response.body.clone());
+        let body = whole.body_data().map(|body| body.json.clone()).filter(|body| *body != json!({}));
         let only_for = |wanted| if format == wanted { body.clone() } else { None };
         Self {
             status: Some(response.status.as_u16()).filter(|status| *status != 200),
@@ -311,6 +313,16 @@ pub fn yaml_text(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_sample_has_the_parts_of_an_answer_that_its_action_does_not_use() {
+        let text = include_str!("../../tests/support/yard.yaml").into();
+        let policy = ifmatch_vault::StoredPolicy { text, ca_pem: None };
+        let service = Service::load(crate::policy::Source { file: "yard.yaml".into(), policy }).unwrap();
+        let response = Response::new(http::StatusCode::OK, http::HeaderMap::new(), r#"{"a":1}"#.into());
+        let unused = response.using(Some(&std::sync::Arc::default()));
+        assert_eq!(Answer::of(&service, Format::Json, &unused).body, Some(json!({ "a": 1 })));
+    }
 
     #[test]
     fn whatever_a_provider_answers_is_read_back_the_same() {
