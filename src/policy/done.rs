@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::cursor::{Cursor, DAY};
 use super::expr::Expr;
 use super::grammar;
-use super::names::{Names, Uses};
-use super::read::Read;
+use super::names::{Names, UseRecord, Uses};
+use super::read::{Consumer, Read};
 use super::request::Defaults;
 use super::scope::Var;
 use super::template::Text;
@@ -87,9 +87,13 @@ impl Done {
         let read = read.fields(&grammar::POLL).and_then(|fields| Read::load(&fields, &names, defaults));
         // If the read failed to load, assume that it pages, so that a use of `items` is not reported too.
         let is_paged = read.as_ref().is_none_or(|read| read.paging.is_some());
-        let test = DoneTest::load(&when, failed, &names.with_if(is_paged, Var::Items));
+        let used_by_test = UseRecord::default();
+        let names = names.with_if(is_paged, Var::Items).recording_in(&used_by_test);
+        let test = DoneTest::load(&when, failed, &names);
+        let mut read = read?;
+        read.consumer = Consumer::Result(used_by_test);
         Some(Self {
-            evidence: Evidence::Elsewhere { read: Box::new(read?), each, proof: test? },
+            evidence: Evidence::Elsewhere { read: Box::new(read), each, proof: test? },
             within,
             pending,
         })
