@@ -12,7 +12,7 @@ use super::cursor::{Cursor, Fields};
 use super::expr::{EvalError, Expr};
 use super::git::{GitCommand, GitService};
 use super::graphql::has_mutation;
-use super::names::{Names, Uses};
+use super::names::{Names, UseRecord, Uses};
 use super::origin::Url;
 use super::parts::Parts;
 use super::path::{self, BadSegment, Path, Server};
@@ -20,6 +20,7 @@ use super::response::{MESSAGE_PLACES, Response, Rule, Verdict};
 use super::scope::{Data, Scope, Var};
 use super::template::{Redaction, Text};
 use super::used::Used;
+use crate::base::lock;
 use crate::base::spool::SpooledFile;
 
 const READ_METHODS: &[&str] = &["GET", "HEAD", "POST", "PROPFIND", "REPORT", "SEARCH", "QUERY", "LIST"];
@@ -35,6 +36,8 @@ pub(super) struct Defaults {
     pub parts: Parts,
     pub format: Format,
     pub rules: Vec<Rule>,
+    /// What the service's `request_id` and `retry_after` use of every answer.
+    pub used_by_service: UseRecord,
     /// A hash of these as they are written, which a guard's proof is bound to.
     pub text_digest: Digest,
 }
@@ -296,8 +299,9 @@ impl RequestTemplate {
         self.rule_for(response).ok()??.message.as_ref()?.render(&self.scope_of(shown)).ok()
     }
 
-    /// Adds to `variables` what [`judge`](Self::judge) and [`message`](Self::message) use of an answer.
+    /// Adds to `variables` what [`judge`](Self::judge), [`message`](Self::message) and the service use of an answer.
     pub(super) fn add_use_of_answer(&self, variables: &mut Used) {
+        variables.add(&lock(&self.defaults.used_by_service));
         let rules = || self.rules.iter().chain(&self.defaults.rules);
         for rule in rules() {
             for expr in rule.message.iter().flat_map(Text::expressions).chain([&rule.when]) {

@@ -11,7 +11,7 @@ use super::auth::{Auth, OAuthFlow, OAuthGrant, Scheme};
 use super::binding::Binding;
 use super::cursor::{Cursor, Fields, File, all};
 use super::expr::Expr;
-use super::names::Names;
+use super::names::{Names, UseRecord};
 use super::origin::{Origin, Url};
 use super::parts::Parts;
 use super::problem::{Problem, Report, Severity};
@@ -202,10 +202,11 @@ impl Service {
         let auth = fields.need("auth").and_then(|at| Auth::load(&at, &names, plain_http));
         let timeout =
             fields.get("timeout").and_then(|at| at.duration(MAX_TIMEOUT)).unwrap_or(DEFAULT_TIMEOUT);
-        let retry_after =
-            fields.get("retry_after").and_then(|at| at.expr(&names.with_response().with(&[Var::Now])));
+        let used_by_service = UseRecord::default();
+        let answer_names = names.with_response().recording_in(&used_by_service);
+        let retry_after = fields.get("retry_after").and_then(|at| at.expr(&answer_names.with(&[Var::Now])));
         let request_id = fields.get("request_id").and_then(|at| match at.text()? {
-            text if text.contains("${") => at.expr(&names.with_response()).map(RequestId::Expr),
+            text if text.contains("${") => at.expr(&answer_names).map(RequestId::Expr),
             header => at.header_name(header).map(RequestId::Header),
         });
         let defaults = Arc::new(Defaults {
@@ -216,6 +217,7 @@ impl Service {
             parts: Parts::load(fields, &names).unwrap_or_default(),
             format: fields.get("format").and_then(|at| at.format()).unwrap_or(Format::Json),
             rules: fields.get("responses").and_then(|at| at.rules(&names)).unwrap_or_default(),
+            used_by_service,
             text_digest: fields.digest(|key| ["headers", "query", "format", "responses"].contains(&key)),
         });
         let mut context = Context {
