@@ -104,8 +104,8 @@ fn append_form(form: &mut form_urlencoded::Serializer<'_, String>, key: &str, va
     }
 }
 
-/// As [`incoming`], once there is memory for all that will be made of the answer. Nothing that looks into it later
-/// can run short, so a shortage is never taken for something that the provider said.
+/// As [`incoming`], once there is memory to parse the answer. Parsing it later draws nothing more, so a shortage is
+/// never taken for something that the provider said. What an expression builds from it has a bound of its own.
 pub(super) async fn incoming_within_budget(
     response: http::Response<Bytes>,
     format: Format,

@@ -9,37 +9,48 @@
 //! | Exclusive | Two thirds | One call at a time. It is the most that a call may hold, so that call never waits |
 //! | Replies | A sixth | Results on their way to agents, so that a slow reader holds neither of the others |
 //!
-//! An agent may hold three quarters of the first and the last. Agents take turns at the exclusive part.
+//! An agent may hold three quarters of the first and the last. Agents take turns at the exclusive part. Small calls
+//! have a twelfth on top between them, and use the three parts only once that is full.
 
+mod account;
 mod worker;
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::{Durability, Limits, lock};
+pub use account::KeptRoom;
+use account::{Account, Drawn};
 
-/// A call that holds no more than this never waits, and stays on the thread that began it.
+/// A call that holds no more than this is small, and stays on the thread that began it.
 const SMALL_CALL: usize = 512 << 10;
-/// A body up to this size is not counted, so that a small read does no accounting at all.
+/// The text of a body up to this size is not counted. What is parsed of it is.
 pub const SMALL_BODY: usize = 32 << 10;
 const LONGEST_WAIT: Duration = Duration::from_secs(15);
-/// A call may hold the exclusive part while it waits for room for its reply, so it gives up before others do.
 const LONGEST_REPLY_WAIT: Duration = Duration::from_secs(5);
+/// The unit of [`time_waited`]. It is well under the shortest `timeout` that a service would have.
+const WAIT_STEP: Duration = Duration::from_millis(250);
 
 tokio::task_local! {
     static ACCOUNT: Arc<Account>;
+    /// Set within [`without_time_limit`].
+    static NO_TIME_LIMIT: ();
 }
 
 pub struct Memory {
     mib: usize,
     parts: Parts,
-    shares: Mutex<HashMap<String, Arc<Parts>>>,
+    shares: Mutex<HashMap<String, Arc<Share>>>,
+    /// What small calls hold outside the three parts.
+    small_bytes: AtomicUsize,
+    /// Where a call holds the exclusive part, the targets of its set take turns at it.
+    turn_of_target: Arc<Semaphore>,
     /// How many threads run large calls. A simulation has none, so that it repeats exactly.
     workers: Option<usize>,
 }
@@ -55,28 +66,11 @@ pub enum Shortage {
 /// Memory that was drawn. It goes back to the budget when the last clone is dropped.
 #[derive(Clone, Default)]
 #[must_use]
-pub struct Held(Vec<Arc<Drawn>>);
-
-/// What one call holds.
-struct Account {
-    memory: Arc<Memory>,
-    agent: String,
-    bytes: AtomicUsize,
-    /// Live for as long as anything that was drawn on the exclusive part is.
-    exclusive: Mutex<Weak<Permits>>,
-    /// A call's reads wait one at a time, so that none queues for the exclusive part behind its own call.
-    waiting: tokio::sync::Mutex<()>,
-    is_on_worker: AtomicBool,
+pub struct Held {
+    /// Kept apart so that a single draw needs no list.
+    first: Option<Arc<Drawn>>,
+    rest: Vec<Arc<Drawn>>,
 }
-
-struct Drawn {
-    account: Arc<Account>,
-    bytes: usize,
-    _permits: Option<Arc<Permits>>,
-}
-
-/// From the agent's share of a part, and from the part itself.
-type Permits = [OwnedSemaphorePermit; 2];
 
 /// `shared` and `replies` count KiB.
 struct Parts {
@@ -85,12 +79,22 @@ struct Parts {
     replies: Arc<Semaphore>,
 }
 
+/// What one agent may hold. Its calls queue here first, so that few are ever ahead of another agent's.
+struct Share {
+    parts: Parts,
+    /// A second queue for the exclusive part, so that a change does not wait behind all of the agent's reads.
+    exclusive_for_changes: Arc<Semaphore>,
+    workers: Arc<Semaphore>,
+}
+
 impl Memory {
     pub fn new(limits: &Limits, durability: Durability) -> Arc<Self> {
         Arc::new(Self {
             mib: limits.memory_mib,
             parts: Parts::new(limits.memory_mib * 1024 / 6),
             shares: Mutex::default(),
+            small_bytes: AtomicUsize::new(0),
+            turn_of_target: Semaphore::new(1).into(),
             workers: (durability == Durability::Synced).then_some(limits.threads),
         })
     }
@@ -101,14 +105,7 @@ impl Memory {
     where
         F: Future<Output: Send> + Send + 'static,
     {
-        let account = Arc::new(Account {
-            memory: self.clone(),
-            agent: agent.to_owned(),
-            bytes: AtomicUsize::new(0),
-            exclusive: Mutex::default(),
-            waiting: tokio::sync::Mutex::new(()),
-            is_on_worker: AtomicBool::new(false),
-        });
+        let account = Account::new(self.clone(), self.share_of(agent), None);
         worker::drive(account.clone(), Box::pin(ACCOUNT.scope(account, call)))
     }
 
@@ -116,25 +113,60 @@ impl Memory {
         self.mib * 1024 / 8
     }
 
-    fn share_of(&self, agent: &str) -> Arc<Parts> {
-        lock(&self.shares)
-            .entry(agent.to_owned())
-            .or_insert_with(|| Parts::new(self.share_kib()).into())
-            .clone()
+    fn share_of(&self, agent: &str) -> Arc<Share> {
+        let mut shares = lock(&self.shares);
+        if let Some(share) = shares.get(agent) {
+            return share.clone();
+        }
+        let share = Arc::new(Share {
+            parts: Parts::new(self.share_kib()),
+            exclusive_for_changes: Semaphore::new(1).into(),
+            workers: Semaphore::new(self.workers.unwrap_or(0)).into(),
+        });
+        shares.insert(agent.to_owned(), share.clone());
+        share
+    }
+}
+
+/// Runs work that must not fail because other calls hold the memory: a confirmed change, which has spent its approval,
+/// or a `prepare`, whose effect must be found out.
+pub fn without_time_limit<F: Future>(work: F) -> impl Future<Output = F::Output> {
+    NO_TIME_LIMIT.scope((), work)
+}
+
+/// Runs the work on one target of a set. What the other targets hold can make it wait, but never makes it too large.
+/// Its output must hold no memory, and the call itself must draw none meanwhile.
+pub fn for_target<F: Future>(work: F) -> impl Future<Output = F::Output> {
+    let work = Box::pin(work);
+    async move {
+        match ACCOUNT.try_with(Account::for_target) {
+            Ok(account) => ACCOUNT.scope(account, work).await,
+            Err(_) => work.await,
+        }
     }
 }
 
 /// Waits until the present call may take `bytes` more. Outside [`Memory::run`], as in a command, there is no limit.
 pub async fn draw(bytes: usize) -> Result<Held, Shortage> {
     let Some(account) = account_for(bytes) else { return Ok(Held::default()) };
-    if account.bytes() + bytes <= SMALL_CALL {
-        return Ok(account.add(bytes, None));
+    if let Some(held) = account.draw_if_small(bytes)? {
+        return Ok(held);
     }
     // Boxing keeps the future of a small read small.
     Box::pin(async move {
-        let drawn = timeout(LONGEST_WAIT, account.wait_for(bytes)).await;
-        let held = drawn.map_err(|_| Shortage::Busy(account.memory.mib))??;
-        worker::move_if_large(&account).await;
+        let held = if NO_TIME_LIMIT.try_with(|()| ()).is_ok() {
+            let mut waiting = std::pin::pin!(account.wait_for(bytes, &account.share.exclusive_for_changes));
+            loop {
+                match timeout(WAIT_STEP, &mut waiting).await {
+                    Ok(drawn) => break drawn?,
+                    Err(_) => account.steps_waited.fetch_add(1, Ordering::Relaxed),
+                };
+            }
+        } else {
+            let drawn = timeout(LONGEST_WAIT, account.wait_for(bytes, &account.share.parts.exclusive)).await;
+            drawn.map_err(|_| Shortage::Busy(account.memory.mib))??
+        };
+        worker::move_if_large(account.call()).await;
         Ok(held)
     })
     .await
@@ -144,20 +176,35 @@ pub async fn draw(bytes: usize) -> Result<Held, Shortage> {
 pub async fn draw_for_reply(bytes: usize) -> Result<Held, Shortage> {
     let Some(account) = account_for(bytes).filter(|_| bytes > SMALL_BODY) else { return Ok(Held::default()) };
     Box::pin(async move {
-        let memory = &account.memory;
-        let share = memory.share_of(&account.agent);
-        let kib = bytes.div_ceil(1024).min(memory.share_kib());
-        let permits = timeout(LONGEST_REPLY_WAIT, take(&share.replies, &memory.parts.replies, kib)).await;
-        let held = account.add(bytes, Some(permits.map_err(|_| Shortage::Busy(memory.mib))?));
-        worker::move_if_large(&account).await;
+        // Otherwise an agent could keep the exclusive part idle by leaving its replies unread.
+        let longest = if account.holds_exclusive_part() { Duration::ZERO } else { LONGEST_REPLY_WAIT };
+        let drawn = timeout(longest, account.wait_for_reply(bytes)).await;
+        let held = drawn.map_err(|_| Shortage::Busy(account.memory.mib))?;
+        worker::move_if_large(account.call()).await;
         Ok(held)
     })
     .await
 }
 
+/// Makes sure that all the present call has read can be read again while it is still held. Until the result is
+/// dropped, no other draw may use that room.
+pub fn keep_room_to_read_again() -> Result<Option<KeptRoom>, Shortage> {
+    ACCOUNT.try_with(Account::keep_room).ok().transpose()
+}
+
+/// About how long the present call has waited for memory [`without_time_limit`].
+pub fn time_waited() -> Duration {
+    WAIT_STEP * ACCOUNT.try_with(|account| account.steps_waited.load(Ordering::Relaxed)).unwrap_or(0)
+}
+
 /// True if the present call holds the exclusive part. It must then not queue behind calls that wait for memory.
 pub fn holds_exclusive_part() -> bool {
-    ACCOUNT.try_with(|account| lock(&account.exclusive).strong_count() > 0).unwrap_or(false)
+    ACCOUNT.try_with(|account| account.holds_exclusive_part()).unwrap_or(false)
+}
+
+/// The limit `memory_mib`. A command has the default.
+pub fn limit_mib() -> usize {
+    ACCOUNT.try_with(|account| account.memory.mib).unwrap_or_else(|_| Limits::default().memory_mib)
 }
 
 fn account_for(bytes: usize) -> Option<Arc<Account>> {
@@ -166,11 +213,14 @@ fn account_for(bytes: usize) -> Option<Arc<Account>> {
 
 impl Held {
     pub fn add(&mut self, more: Self) {
-        self.0.extend(more.0);
+        match self.first {
+            None => *self = more,
+            Some(_) => self.rest.extend(more.first.into_iter().chain(more.rest)),
+        }
     }
 
     pub fn bytes(&self) -> usize {
-        self.0.iter().map(|drawn| drawn.bytes).sum()
+        self.first.iter().chain(&self.rest).map(|drawn| drawn.bytes).sum()
     }
 
     /// Returns `bytes`, which keep this memory for as long as they live.
@@ -184,50 +234,7 @@ impl Held {
                 &self.bytes
             }
         }
-        if self.0.is_empty() { bytes } else { Bytes::from_owner(Owner { bytes, _held: self }) }
-    }
-}
-
-impl Account {
-    fn bytes(&self) -> usize {
-        self.bytes.load(Ordering::Relaxed)
-    }
-
-    fn add(self: &Arc<Self>, bytes: usize, permits: Option<Arc<Permits>>) -> Held {
-        self.bytes.fetch_add(bytes, Ordering::Relaxed);
-        Held(vec![Arc::new(Drawn { account: self.clone(), bytes, _permits: permits })])
-    }
-
-    async fn wait_for(self: &Arc<Self>, bytes: usize) -> Result<Held, Shortage> {
-        let _waiting = self.waiting.lock().await;
-        let memory = &self.memory;
-        if self.bytes() + bytes > (memory.mib << 20) / 3 * 2 {
-            return Err(Shortage::TooLarge(memory.mib));
-        }
-        let share = memory.share_of(&self.agent);
-        let kib = bytes.div_ceil(1024);
-        let exclusive = async {
-            let earlier = lock(&self.exclusive).upgrade();
-            let permits = match earlier {
-                Some(permits) => permits,
-                None => take(&share.exclusive, &memory.parts.exclusive, 1).await,
-            };
-            *lock(&self.exclusive) = Arc::downgrade(&permits);
-            permits
-        };
-        let may_share = kib <= memory.share_kib() && lock(&self.exclusive).strong_count() == 0;
-        let permits = tokio::select! {
-            biased;
-            permits = take(&share.shared, &memory.parts.shared, kib), if may_share => permits,
-            permits = exclusive => permits,
-        };
-        Ok(self.add(bytes, Some(permits)))
-    }
-}
-
-impl Drop for Drawn {
-    fn drop(&mut self) {
-        self.account.bytes.fetch_sub(self.bytes, Ordering::Relaxed);
+        if self.first.is_none() { bytes } else { Bytes::from_owner(Owner { bytes, _held: self }) }
     }
 }
 
@@ -236,14 +243,6 @@ impl Parts {
         let part = |size| Arc::new(Semaphore::new(size));
         Self { shared: part(kib), exclusive: part(1), replies: part(kib) }
     }
-}
-
-/// Queues first among the agent's own calls, so that however many it makes, few are ahead of another agent's.
-async fn take(share: &Arc<Semaphore>, part: &Arc<Semaphore>, count: usize) -> Arc<Permits> {
-    const OPEN: &str = "these semaphores are never closed";
-    let count = u32::try_from(count).unwrap_or(u32::MAX);
-    let of_share = share.clone().acquire_many_owned(count).await.expect(OPEN);
-    Arc::new([of_share, part.clone().acquire_many_owned(count).await.expect(OPEN)])
 }
 
 #[cfg(test)]

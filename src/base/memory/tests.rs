@@ -78,3 +78,94 @@ async fn a_call_leaves_its_thread_only_while_it_is_large_and_never_in_a_simulati
         assert_eq!(places.await, (Ok(false), Ok(moves), false));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_change_waits_as_long_as_it_takes_and_passes_its_agents_reads() {
+    let memory = memory(Durability::Simulated);
+    let held = memory.run("b", draw(32 * MIB)).await.unwrap();
+    let order = Arc::new(Mutex::new(String::new()));
+    let call = |name| {
+        let order = order.clone();
+        async move {
+            let _held = draw(20 * MIB).await.unwrap();
+            lock(&order).push_str(name);
+            sleep(Duration::from_secs(1)).await;
+            time_waited()
+        }
+    };
+    let reads = join_all(["r"; 3].map(|name| memory.run("a", call(name))));
+    let change = memory.run("a", without_time_limit(call("c")));
+    tokio::join!(biased; reads, change, async { drop(held) });
+    assert_eq!(*lock(&order), "rcrr");
+
+    let held = memory.run("b", draw(32 * MIB)).await.unwrap();
+    let release = async {
+        sleep(Duration::from_secs(600)).await;
+        drop(held);
+    };
+    let (waited, ()) = tokio::join!(memory.run("a", without_time_limit(call("c"))), release);
+    assert!(waited > Duration::from_secs(590));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_targets_of_a_set_take_turns_whether_or_not_their_call_holds_the_exclusive_part() {
+    for of_call in [0, 10 * MIB] {
+        let memory = memory(Durability::Simulated);
+        let set = memory.run(
+            "a",
+            without_time_limit(async move {
+                let _held = draw(of_call).await.unwrap();
+                let target = |bytes| {
+                    for_target(async move {
+                        let _held = draw(bytes).await?;
+                        sleep(Duration::from_secs(1)).await;
+                        Ok(ACCOUNT.with(|account| account.call().total.load(Ordering::Relaxed)) <= 32 * MIB)
+                    })
+                };
+                (join_all([20 * MIB; 64].map(target)).await, target(33 * MIB - of_call).await)
+            }),
+        );
+        assert_eq!(set.await, (vec![Ok(true); 64], Err(Shortage::TooLarge(48))));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn room_that_is_kept_for_reading_again_goes_to_nothing_else() {
+    let call = memory(Durability::Simulated).run("a", async {
+        let _first = draw(12 * MIB).await.unwrap();
+        let room = keep_room_to_read_again().unwrap();
+        assert_eq!(draw(9 * MIB).await.err(), Some(Shortage::TooLarge(48)));
+        let _answer = draw(8 * MIB).await.unwrap();
+        drop(room);
+        let _again = draw(12 * MIB).await.unwrap();
+        keep_room_to_read_again().err()
+    });
+    assert_eq!(call.await, Some(Shortage::TooLarge(48)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_exclusive_part_is_neither_kept_for_what_could_be_shared_nor_held_idle() {
+    let memory = memory(Durability::Simulated);
+    let _unread = memory.run("a", draw_for_reply(20 * MIB)).await.unwrap();
+    let call = memory.run("a", async {
+        let large = draw(20 * MIB).await.unwrap();
+        let _later = draw(MIB).await.unwrap();
+        let began = tokio::time::Instant::now();
+        assert_eq!(draw_for_reply(MIB).await.err(), Some(Shortage::Busy(48)));
+        assert!(began.elapsed() < Duration::from_millis(10));
+        drop(large);
+        holds_exclusive_part()
+    });
+    assert!(!call.await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn many_small_calls_are_bounded_too_and_leave_room_for_another_agent() {
+    let memory = memory(Durability::Simulated);
+    for _ in 0..2 {
+        let held = join_all((0..100).map(|_| memory.run("a", draw(SMALL_CALL)))).await;
+        // 4 MiB for small calls, 6 MiB of the shared part, and one call in the exclusive part.
+        assert_eq!(held.iter().flatten().count(), 8 + 12 + 1);
+        assert!(memory.run("b", draw(SMALL_CALL)).await.is_ok());
+    }
+}

@@ -1,7 +1,8 @@
 //! Running a call on a worker thread for as long as it holds much memory.
 //!
 //! Only the call's own code moves, one poll at a time. Its connections and timers stay with the runtime that began
-//! it, and it takes no thread while it waits.
+//! it, and it takes no thread while it waits. Tokio's cooperative budget is off there, so a poll runs until the call
+//! next waits.
 
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -33,7 +34,10 @@ where
         account.is_on_worker.store(true, Ordering::Relaxed);
         while let Some(workers) = workers_for(&account) {
             let (runtime, waker) = (Handle::current(), Waker::from(woken.clone()));
+            // An agent has only as many polls queued as there are workers, so another agent's waits for few.
+            let admitted = account.share.workers.clone().acquire_owned().await;
             let step = workers.spawn_blocking(move || {
+                let _admitted = admitted;
                 let _runtime = runtime.enter();
                 (call.as_mut().poll(&mut Context::from_waker(&waker)), call)
             });
@@ -59,7 +63,7 @@ pub(super) async fn move_if_large(account: &Account) {
 /// memory for each thread that has used it.
 fn workers_for(account: &Account) -> Option<&'static Runtime> {
     static WORKERS: OnceLock<Option<Runtime>> = OnceLock::new();
-    let count = account.memory.workers.filter(|_| account.bytes() > SMALL_CALL)?;
+    let count = account.memory.workers.filter(|_| account.total.load(Ordering::Relaxed) > SMALL_CALL)?;
     let start = || {
         let mut workers = Builder::new_current_thread();
         workers.thread_name("large-calls").max_blocking_threads(count);

@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout_at};
 use super::Executor;
 use super::dispatch::no_action;
 use super::run::Run;
-use crate::base::Id;
+use crate::base::{Id, memory};
 use crate::gate::common::refusal::Refusal;
 use crate::gate::common::snapshot::POLICY_REPLACED;
 use crate::gate::propose::halt::halted;
@@ -97,7 +97,7 @@ pub(super) async fn spend_and_start(run: Run, approvers: Arc<HashSet<Digest>>) -
         Spend::Spent(targets) => {
             let id = run.action.clone();
             let agent = run.call.caller.agent.clone();
-            context.spawn_reading(&agent.name, run.carry_out(targets));
+            context.spawn_reading(&agent.name, memory::without_time_limit(run.carry_out(targets)));
             Ok(Confirmed::Spent(id))
         }
         Spend::NotReady(action) => Ok(Confirmed::NotSpent(action)),

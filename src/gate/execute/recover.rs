@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Executor;
 use super::outcome::OutcomeTracker;
-use crate::base::{Id, lock};
+use crate::base::{Id, lock, memory};
 use crate::ledger::{Action, LedgerError, ResumedItem, Status};
 
 /// The actions that a task of this process is carrying out, each with the id of its session. An action that
@@ -66,7 +66,7 @@ impl Executor {
         let ResumedItem { position, item, resendable } = resumed;
         let mut status = item.status;
         let Some(mut tracker) = OutcomeTracker::resume(self.clone(), action, position, item) else { return };
-        self.context.spawn_reading(&action.agent, async move {
+        let resuming = async move {
             let _guard = guard;
             if status == Status::InProgress {
                 status = tracker.conclude(resendable, &CancellationToken::new()).await;
@@ -76,6 +76,7 @@ impl Executor {
             } else {
                 tracker.go_on_inspecting_if_unknown();
             }
-        });
+        };
+        self.context.spawn_reading(&action.agent, memory::without_time_limit(resuming));
     }
 }

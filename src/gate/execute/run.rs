@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
@@ -12,7 +12,7 @@ use super::attempt::{Attempt, Progress, Reread};
 use super::recover::RunningGuard;
 use super::reread::Drift;
 use crate::audit::Subject;
-use crate::base::Id;
+use crate::base::{Id, memory};
 use crate::gate::common::refusal::Refusal;
 use crate::gate::propose::check::Checker;
 use crate::gate::propose::plan::Plan;
@@ -105,7 +105,14 @@ impl Run {
                 let Some(target) = untried.next() else { break };
                 let attempt = Attempt { run: self, change, place, position: target.position() };
                 // This future is large, and would be copied several times unless it is boxed.
-                sending.push(Box::pin(attempt.send_target(target, only.take())));
+                let send = Box::pin(attempt.send_target(target, only.take()));
+                // A target that is alone shares its call's memory, since the call has read it.
+                let is_alone = self.plan.targets.len() == 1;
+                sending.push(if is_alone {
+                    send.left_future()
+                } else {
+                    memory::for_target(send).right_future()
+                });
             }
             if sending.is_empty() && !following.is_empty() {
                 self.ready_to_answer.cancel();
@@ -122,7 +129,7 @@ impl Run {
                         halt.get_or_insert(ITEM_FAILED);
                     }
                 }
-                Progress::Accepted(tracker) => following.push(tracker.follow()),
+                Progress::Accepted(tracker) => following.push(memory::for_target(tracker.follow())),
                 Progress::NotTried(why) => halt = Some(why),
             }
         }

@@ -11,13 +11,13 @@ use super::check::{Checked, Checker, fits_one_card};
 use super::halt::halted;
 use super::plan::Frozen;
 use super::shown_request::{ShownRequest, redacted};
-use crate::base::{Id, to_json};
+use crate::base::{Id, memory, to_json};
 use crate::gate::common::refusal::{ErrorCode, Refusal};
 use crate::gate::resolve::inspect::Inspection;
 use crate::gate::resolve::{Place, RequestedKeys};
 use crate::ledger::{Item, SendTerms, Status};
 use crate::policy::{Data, Encoding, Key, Prepare, Request, Response, Template, Var, Verdict};
-use crate::upstream::{Delivery, ReadError, TooLate};
+use crate::upstream::{Delivery, ReadError, Reservation, TooLate};
 
 /// How many targets of a set have their `prepare` under way at once.
 const CONCURRENCY: usize = 8;
@@ -65,8 +65,23 @@ impl<'a> Checker<'a> {
         let Some(prepare) = self.prepare_to_send().filter(|_| !before.frozen.dry_run_skipped) else {
             return Ok(Prepared::Harmless(before));
         };
+        // A target that cannot be read again is put before a person, so other calls must not be able to cause that.
+        memory::without_time_limit(Box::pin(self.send_and_compare(prepare, place, before, action))).await
+    }
+
+    async fn send_and_compare(
+        self,
+        prepare: &Prepare,
+        place: &Place,
+        before: Checked,
+        action: &Id,
+    ) -> Result<Prepared<Checked>, Refusal> {
         let was_done = self.looks_done(place, &before, None).await;
-        let accepted = match self.send_prepare(prepare, &before, action).await? {
+        let room = memory::keep_room_to_read_again()?;
+        let mut own_slot = None;
+        let delivery = self.send_prepare(prepare, &before, action, &mut own_slot).await?;
+        drop(room);
+        let accepted = match delivery {
             Delivery::NotSent(failure) => {
                 return Err(failed(&failure.to_string()).after_read(&failure.into()));
             }
@@ -78,7 +93,9 @@ impl<'a> Checker<'a> {
         // an update would write, only that counts, and any other difference is someone else's work.
         let foresees_update =
             self.change.creates.is_none() && self.change.done.uses().has(Var::Prepared) && accepted.is_ok();
-        let changes = match self.check_again(&place.scope, &before.frozen.target).await {
+        let mut in_slot: Checker<'_> = self;
+        in_slot.resolver.reserved = self.resolver.reserved.or(own_slot.as_ref());
+        let changes = match in_slot.check_again(&place.scope, &before.frozen.target).await {
             Err(refusal) if refusal.doubt => {
                 vec![self.resolver.mask.message(&format!("it could not be read again: {}", refusal.cause))]
             }
@@ -88,11 +105,11 @@ impl<'a> Checker<'a> {
                 let answer = accepted.and_then(|accepted| self.read_answer(prepare, &after, accepted));
                 let values = answer.as_ref().ok().and_then(|answer| answer.values.as_ref());
                 let (was_done, mut changes) = if foresees_update && values.is_some() {
-                    (self.looks_done(place, &before, values).await, Vec::new())
+                    (in_slot.looks_done(place, &before, values).await, Vec::new())
                 } else {
                     (was_done, before.frozen.changes(&after.frozen, self.change.compare_version))
                 };
-                if !was_done && self.looks_done(place, &after, values).await {
+                if !was_done && in_slot.looks_done(place, &after, values).await {
                     changes.push("what `done` asks for now holds".into());
                 }
                 if changes.is_empty() {
@@ -113,11 +130,17 @@ impl<'a> Checker<'a> {
         action: &Id,
     ) -> Result<Prepared<Vec<Frozen>>, Refusal> {
         let resource = &self.change.resource;
-        let prepare_one = |position: usize| async move {
-            let target = &set[position].target;
-            let same = RequestedKeys::again(resource, target).and(Key::Name, &target.name);
-            let resolved = self.resolver.find(resource, &place.scope, same).await?;
-            self.prepare(place, self.check(&resolved).await?, action).await
+        let prepare_one = |position: usize| {
+            memory::for_target(async move {
+                let target = &set[position].target;
+                let same = RequestedKeys::again(resource, target).and(Key::Name, &target.name);
+                let resolved = self.resolver.find(resource, &place.scope, same).await?;
+                // A step that waits for an earlier one to finish must not keep its answers meanwhile.
+                Ok::<_, Refusal>(match self.prepare(place, self.check(&resolved).await?, action).await? {
+                    Prepared::Harmless(checked) => Prepared::Harmless((checked.bytes(), checked.frozen)),
+                    Prepared::Changed(effects) => Prepared::Changed(effects),
+                })
+            })
         };
         let all_well = AtomicBool::new(true);
         let positions =
@@ -130,10 +153,10 @@ impl<'a> Checker<'a> {
         let mut bytes = 0;
         while let Some(step) = steps.next().await {
             match step {
-                Ok(Prepared::Harmless(checked)) => {
-                    bytes += checked.bytes();
+                Ok(Prepared::Harmless((size, frozen))) => {
+                    bytes += size;
                     first_refusal = first_refusal.or(fits_one_card(bytes).err());
-                    harmless.push(checked.frozen);
+                    harmless.push(frozen);
                 }
                 Ok(Prepared::Changed(effects)) => side_effects.extend(effects),
                 Err(refusal) => first_refusal = first_refusal.or(Some(refusal)),
@@ -151,11 +174,13 @@ impl<'a> Checker<'a> {
         }
     }
 
+    /// A slot that it has to take is left in `own_slot`, for the re-read.
     async fn send_prepare(
         self,
         prepare: &Prepare,
         target: &Checked,
         action: &Id,
+        own_slot: &mut Option<Reservation>,
     ) -> Result<Delivery, Refusal> {
         let Self { call, resolver, .. } = self;
         let context = &call.context;
@@ -164,15 +189,13 @@ impl<'a> Checker<'a> {
         let mut audit = json!(ShownRequest::from(&shown));
         audit["target"] = json!(target.frozen.target);
 
-        let own_slot;
         let reservation = match resolver.reserved {
             Some(reservation) => reservation,
             None => {
                 // Only a confirmed change holds a slot already. Before that, these records count against the
                 // agent as its cards do.
                 context.throttle.admit_card(&call.caller.agent, to_json(&audit).len())?;
-                own_slot = resolver.reserve().await?;
-                &own_slot
+                own_slot.insert(resolver.reserve().await?)
             }
         };
         if context.stopping.is_cancelled() {

@@ -152,10 +152,17 @@ impl Provider {
                 Ok(None)
             };
             let access = self.access.load_full();
+            let waited_before = memory::time_waited();
             let outcome = match slot {
                 Ok(_slot) => self.exchange(&access, request.as_request(), None).await,
                 Err(failure) => Err(failure),
             };
+            // A wait for memory uses up the service's `timeout`, which says nothing about the provider.
+            let is_passing = outcome.as_ref().is_err_and(|failure| !failure.is_permanent());
+            if is_passing && memory::time_waited() > waited_before {
+                started = Instant::now();
+                continue;
+            }
             let format = request.as_request().format;
             let outcome = match outcome {
                 Ok(response) => wire::incoming_within_budget(response, format, request.used(), Some(mask))
