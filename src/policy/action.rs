@@ -20,6 +20,7 @@ use super::sendable::ReadTemplate;
 use super::signature::{Signature, TargetArgs};
 use super::subject::Subject;
 use super::template::Template;
+use super::used::Used;
 
 const MAX_EXPIRES_IN: Duration = Duration::from_secs(12 * 60 * 60);
 
@@ -112,6 +113,19 @@ struct LoadedKind {
 }
 
 impl Action {
+    /// What is used of the answer to `change`, which is this action's. Returns `None` if all of it may be.
+    pub fn use_of_answer(&self, change: &Change) -> Option<Arc<Used>> {
+        if change.keeps_answer()
+            || change.prepare.as_ref().is_some_and(|prepare| prepare.token.is_some())
+            || self.result.as_ref().is_some_and(|result| result.uses().has(Var::Body))
+        {
+            return None;
+        }
+        let mut used = Used::default();
+        change.request.add_use_of_answer(&mut used);
+        Some(Arc::new(used))
+    }
+
     pub(super) fn load<'a>(name: &str, at: &Cursor<'a>, context: &mut Context<'a>) -> Option<Self> {
         let kinds = [
             ("target", &grammar::CHANGE),

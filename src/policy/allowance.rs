@@ -12,11 +12,12 @@ use cel::{DeclarationError, Env, ExecutionError, IdedExpr};
 
 use super::compare::optional_value;
 use super::functions::{Outcome, fail};
+use crate::base::memory;
 
 const MAX_STEPS: usize = 1_000_000;
-const MAX_BYTES: usize = 32 << 20;
 const TOO_MANY_STEPS: &str = "its loops take more than a million steps";
-const TOO_MUCH_MEMORY: &str = "the values that it builds take more than 32 MiB";
+pub(super) const TOO_MUCH_MEMORY: &str =
+    "the values that it builds take more than a third of the limit `memory_mib`";
 
 // What a value takes beyond its text, in bytes.
 const MAP: usize = 700;
@@ -44,7 +45,7 @@ thread_local! {
 
 /// Evaluates with a fresh allowance. Running out is an error even where `||` or `exists` swallowed it.
 pub(super) fn within<T>(evaluate: impl FnOnce() -> T) -> Result<T, &'static str> {
-    LEFT.set(Ok(Left { steps: MAX_STEPS, bytes: MAX_BYTES }));
+    LEFT.set(Ok(Left { steps: MAX_STEPS, bytes: max_bytes() }));
     let outcome = evaluate();
     LEFT.get().map(|_| outcome)
 }
@@ -55,7 +56,11 @@ pub(super) fn take_steps(count: usize) -> Result<(), ExecutionError> {
 
 /// Checks that a value of this size may be built. It is charged for only if it is kept.
 pub(super) fn require_room(bytes: usize) -> Result<(), ExecutionError> {
-    update(|left| if bytes <= MAX_BYTES { Ok(left) } else { Err(TOO_MUCH_MEMORY) })
+    update(|left| if bytes <= max_bytes() { Ok(left) } else { Err(TOO_MUCH_MEMORY) })
+}
+
+fn max_bytes() -> usize {
+    (memory::limit_mib() << 20) / 3
 }
 
 fn update(change: impl FnOnce(Left) -> Result<Left, &'static str>) -> Result<(), ExecutionError> {

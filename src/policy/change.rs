@@ -238,6 +238,12 @@ impl Change {
     pub fn is_bulk(&self) -> bool {
         matches!(self.args, TargetArgs::Many)
     }
+
+    /// True if `done` or `undo` reads the provider's answer to the change.
+    pub fn keeps_answer(&self) -> bool {
+        self.done.uses().has(Var::Answer)
+            || self.undo.as_ref().is_some_and(|undo| undo.uses().has(Var::Answer))
+    }
 }
 
 impl<'a> Cursor<'a> {

@@ -49,6 +49,10 @@ impl EvalError {
     pub fn may_pass(&self) -> bool {
         self.cause == UNPARSED
     }
+
+    pub fn is_out_of_memory(&self) -> bool {
+        self.cause == allowance::TOO_MUCH_MEMORY
+    }
 }
 
 impl Expr {

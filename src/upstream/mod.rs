@@ -13,7 +13,7 @@
 //! use ifmatch::{ledger::*, policy::*, upstream::*};
 //!
 //! async fn send(provider: &Provider, slot: &Reservation, permit: Permit) {
-//!     let _ = provider.send(permit, slot).await;
+//!     let _ = provider.send(permit, slot, None).await;
 //! }
 //! async fn intend(ledger: &Ledger, target: ApprovedTarget, request: ChangeRequest, item: Item, terms: SendTerms) {
 //!     let _ = ledger.intend(target, request, item, terms).await;
@@ -40,7 +40,7 @@
 //! ```compile_fail,E0308
 //! # use ifmatch::{ledger::*, policy::*, upstream::*};
 //! async fn send(provider: &Provider, slot: &Reservation, permit: PreparePermit) {
-//!     let _ = provider.send(permit, slot).await;
+//!     let _ = provider.send(permit, slot, None).await;
 //! }
 //! ```
 //!
@@ -49,8 +49,8 @@
 //! ```compile_fail,E0382
 //! # use ifmatch::{ledger::*, policy::*, upstream::*};
 //! async fn send(provider: &Provider, slot: &Reservation, permit: Permit) {
-//!     let _ = provider.send(permit, slot).await;
-//!     let _ = provider.send(permit, slot).await;
+//!     let _ = provider.send(permit, slot, None).await;
+//!     let _ = provider.send(permit, slot, None).await;
 //! }
 //! ```
 //!

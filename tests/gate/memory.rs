@@ -124,7 +124,10 @@ fn a_call_that_finds_no_room_is_told_when_to_come_back() {
 
 #[test]
 fn no_room_for_the_answer_to_a_change_leaves_the_outcome_to_the_evidence() {
-    for (is_applied, status, outcome) in [(true, 400, "succeeded"), (false, 200, "unknown")] {
+    // Nothing uses the body of a success, so that one needs no room and is not lost.
+    for (is_applied, status, outcome) in
+        [(true, 400, "succeeded"), (false, 400, "unknown"), (false, 200, "in_progress")]
+    {
         let world = World::start_with(&["--limit", "memory_mib=12"], |policy| policy);
         world.once("PATCH", "servers", move |yard, request| {
             if is_applied {
@@ -161,4 +164,54 @@ fn a_set_on_a_resource_with_no_read_is_refused_past_its_limit() {
     delete(&ids).refused("too_many_targets").says("`listed_targets` of 100");
     assert!(world.mock.requests().is_empty());
     delete(&ids[..100]).is("confirmation_required");
+}
+
+#[test]
+fn a_first_step_is_sent_only_if_there_is_room_to_read_its_target_again() {
+    let world = World::start_with(&["--limit", "memory_mib=12"], |policy| {
+        let prepare = "    prepare: { method: POST, path: '/dry/${target.id}', show: '${status}' }\n";
+        policy.replace("Delete a server.\n", &format!("Delete a server.\n{prepare}"))
+    });
+    // Each element is counted as about 270 bytes, and a call may hold 8 MiB.
+    world.yard().set("s1", "extra", vec![0; 20_000]);
+    world.call("yard.delete_server", server("s1")).refused("too_large");
+    world.assert_sent(0);
+
+    // The step's own answer would fit, but not with both reads of the target.
+    world.yard().set("s1", "extra", vec![0; 10_000]);
+    world.mock.on("POST", "dry", 1, |_| answer(list_of("0", 30_000)));
+    world.call("yard.delete_server", server("s1")).refused("upstream_error").says("`memory_mib` of 12");
+    assert!(world.waiting().is_empty());
+
+    world.mock.on("POST", "dry", 1, |_| Reply::empty(200));
+    world.call("yard.delete_server", server("s1")).is("confirmation_required");
+}
+
+#[test]
+fn a_done_parses_only_what_its_conditions_use() {
+    let world = World::start_with(&["--limit", "memory_mib=12"], |policy| {
+        let done = "done: { read: { path: /jobs, items: '${body.page}' }, when: '${items.all(o, o.ended)}' }";
+        policy.replacen("done: ${it.state == \"stopped\"}", done, 1)
+    });
+    let page = format!(r#"{{"page":[{{"ended":true,"unused":{}}}]}}"#, list_of(r#"{"":0}"#, MIB / 4));
+    world.mock.on("GET", "jobs", usize::MAX, move |_| answer(page.clone()));
+    world.confirm(&world.call("yard.stop_server", server("s1"))).is("succeeded");
+}
+
+#[test]
+fn what_an_expression_may_build_grows_with_the_limit() {
+    let list = |flags: &[&str], count: usize| {
+        let world = World::start_with(flags, |policy| {
+            let result = r#"result: '${body.map(o, {"id": o.id, "name": o.name})}'"#;
+            policy.replacen("result: ${body}", result, 1)
+        });
+        let item = r#"{"id":"i-12345","name":"web-12345"}"#;
+        world.mock.on("GET", "reports", 1, move |_| answer(format!("[{}]", vec![item; count].join(","))));
+        (world.call("yard.get_report", json!({})), peak_mib(&world))
+    };
+    let (most, peak) = list(&[], 65_000);
+    most.is("succeeded");
+    assert!(peak < 256, "{peak}");
+    list(&[], 70_000).0.refused("upstream_error").says("`memory_mib`").says("raise the limit");
+    list(&["--limit", "memory_mib=300"], 100_000).0.is("succeeded");
 }

@@ -18,6 +18,7 @@ pub const MAY_HAVE_BEEN_SENT: &str = "Tell an operator. \
     If you hold its code, repeat the call with that later; if not, wait until they have checked.";
 const NEEDS_AN_OPERATOR: &str = "Nothing was changed, and trying again will not help. Tell an operator.";
 const WAIT_AFTER_SHORTAGE: Duration = Duration::from_secs(5);
+const ASK_FOR_LESS: &str = "Nothing was changed, and the same call will fail again. Ask for less, or have an operator raise the limit.";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -164,6 +165,9 @@ impl Refusal {
         if error.may_pass() {
             return self.for_now(ErrorCode::UpstreamError.default_advice());
         }
+        if error.is_out_of_memory() {
+            return self.permanently(ASK_FOR_LESS);
+        }
         self.permanently(
             "Nothing was changed; an operator must check the policy against the provider's answer.",
         )
@@ -302,9 +306,9 @@ impl From<Shortage> for Refusal {
                 ..Self::new(ErrorCode::Unavailable, shortage.to_string())
                     .with_advice("Nothing was changed; call again, with fewer large reads at once.")
             },
-            Shortage::TooLarge(_) => Self::new(ErrorCode::TooLarge, shortage.to_string()).in_doubt().with_advice(
-                "Nothing was changed, and the same call will fail again. Ask for less, or have an operator raise the limit.",
-            ),
+            Shortage::TooLarge(_) => {
+                Self::new(ErrorCode::TooLarge, shortage.to_string()).in_doubt().with_advice(ASK_FOR_LESS)
+            }
         }
     }
 }

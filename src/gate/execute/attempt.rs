@@ -170,7 +170,8 @@ impl Attempt<'_> {
             };
 
         // Send it, once.
-        match provider.send(permit, &reservation).await {
+        let used = checker.call.operation.action.use_of_answer(change);
+        match provider.send(permit, &reservation, used.as_ref()).await {
             Ok(sent) => Ok(Round::Sent(Box::new(tracker), sent)),
             Err(TooLate(unsent)) => {
                 context.audit_about("not_sent", run.about(), json!({ "target": self.card().target }));

@@ -67,12 +67,12 @@ fn an_expression_cannot_build_more_than_its_allowance() {
         let body = json!({ "text": "x".repeat(1 << 20), "list": vec!["a"; 100] });
         result(&format!("'${{{expression}}}'"), body)
     };
-    let forty = |separator| ["body.text"; 40].join(separator);
+    let seventy = |separator| ["body.text"; 70].join(separator);
     for expression in [
         "body.list.map(a, body.text)".to_owned(),
         "body.list.map(a, body.list.map(b, body.list.map(c, {\"a\": 1})))".to_owned(),
-        format!("[{}]", forty(", ")),
-        forty(" + "),
+        format!("[{}]", seventy(", ")),
+        seventy(" + "),
         format!("[body.text]{}", ".map(a, a + a)".repeat(8)),
         "body.text.replace(\"x\", body.text)".to_owned(),
         "body.list.join(body.text)".to_owned(),
@@ -80,9 +80,24 @@ fn an_expression_cannot_build_more_than_its_allowance() {
         "parseJson(\"[\" + body.text.replace(\"x\", \"0,\") + \"0]\")".to_owned(),
     ] {
         let error = evaluate(&format!("size({expression}) > 0 || true")).expect_err(&expression);
-        assert!(error.contains("more than 32 MiB"), "{expression}: {error}");
+        assert!(error.contains("a third of the limit `memory_mib`"), "{expression}: {error}");
     }
     // What a turn of a loop builds and drops again does not add up.
     assert_eq!(evaluate("body.list.all(a, size(body.text + a) > 0)"), Ok(json!(true)));
     assert_eq!(evaluate("body.list.map(a, size([body.text]))"), Ok(json!(vec![1; 100])));
+}
+
+#[test]
+fn what_the_service_itself_reads_of_an_answer_is_parsed() {
+    let own = "request_id: ${body.meta.id}\nretry_after: ${body.wait}";
+    let service = load(&edited("request_id: X-Trace", own)).unwrap();
+    let report = action(&service, "yard.get_report");
+    let Kind::Read(read) = &report.kind else { panic!("it is a read") };
+    let request = read.first_request(&scope(&service, &report, json!({}))).unwrap();
+    let stop = action(&service, "yard.stop_server");
+    for used in [request.used().cloned(), stop.use_of_answer(stop.change().unwrap())] {
+        let body = r#"{"meta":{"id":"r1","other":1},"wait":3,"other":1}"#;
+        let answer = Response::new(StatusCode::OK, HeaderMap::new(), body.into()).using(used.as_ref());
+        assert_eq!(answer.body_data().unwrap().json, json!({ "meta": { "id": "r1" }, "wait": 3 }));
+    }
 }

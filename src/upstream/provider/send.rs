@@ -12,7 +12,7 @@ use super::Provider;
 use crate::ledger::{
     ApprovedTarget, Permit, PermittedRequest, PreparePermit, ResendPermit, Resendable, SentTarget,
 };
-use crate::policy::{Request, Response};
+use crate::policy::{Request, Response, Used};
 use crate::upstream::slots::{Reservation, Slots};
 use crate::upstream::transport::Failure;
 use crate::upstream::wire;
@@ -54,9 +54,15 @@ impl Provider {
         Ok(Reservation { _slot: self.slots.take(within).await?, _agents_share })
     }
 
-    /// Sends the request that the permit owns. It never tries again by itself.
-    pub async fn send(&self, permit: Permit, _: &Reservation) -> Result<Sent, TooLate<ApprovedTarget>> {
-        match self.send_once(permit.permitted()).await {
+    /// Sends the request that the permit owns. It never tries again by itself. `used` is what is used of the answer,
+    /// if not all of it.
+    pub async fn send(
+        &self,
+        permit: Permit,
+        _: &Reservation,
+        used: Option<&Arc<Used>>,
+    ) -> Result<Sent, TooLate<ApprovedTarget>> {
+        match self.send_once(permit.permitted(), used).await {
             Ok(delivery) => {
                 let (target, resendable) = permit.into_sent();
                 Ok(Sent { delivery, target, resendable })
@@ -65,15 +71,24 @@ impl Provider {
         }
     }
 
-    pub async fn resend(&self, permit: ResendPermit, _: &Reservation) -> Result<Delivery, TooLate> {
-        self.send_once(permit.permitted()).await
+    pub async fn resend(
+        &self,
+        permit: ResendPermit,
+        _: &Reservation,
+        used: Option<&Arc<Used>>,
+    ) -> Result<Delivery, TooLate> {
+        self.send_once(permit.permitted(), used).await
     }
 
     pub async fn send_prepare(&self, permit: PreparePermit, _: &Reservation) -> Result<Delivery, TooLate> {
-        self.send_once(permit.permitted()).await
+        self.send_once(permit.permitted(), None).await
     }
 
-    async fn send_once(&self, permitted: &PermittedRequest) -> Result<Delivery, TooLate> {
+    async fn send_once(
+        &self,
+        permitted: &PermittedRequest,
+        used: Option<&Arc<Used>>,
+    ) -> Result<Delivery, TooLate> {
         let clock = &self.shared.clock;
         let may_leave = || permitted.may_leave(clock);
         if !may_leave() {
@@ -92,7 +107,7 @@ impl Provider {
         match timeout(clock.until(permitted.finish_by()), before_deadline).await {
             Ok(Some(Ok(response))) => {
                 let answer =
-                    wire::incoming_within_budget(response, permitted.request().format, None, None).await;
+                    wire::incoming_within_budget(response, permitted.request().format, used, None).await;
                 Ok(answer.map_or_else(|shortage| Delivery::Lost(shortage.to_string()), Delivery::Answered))
             }
             Ok(Some(Err(failure))) if failure.is_unsent() => Ok(Delivery::NotSent(failure)),

@@ -102,9 +102,7 @@ impl OutcomeTracker {
                 }
             }
         }
-        if change.done.uses().has(Var::Answer)
-            || change.undo.as_ref().is_some_and(|undo| undo.uses().has(Var::Answer))
-        {
+        if change.keeps_answer() {
             self.intent.variables.insert(Var::Answer.name().into(), Data::new(response.to_json()));
         }
     }

@@ -81,8 +81,9 @@ impl OutcomeTracker {
             Ok(Err(_)) | Err(_) => return false,
         };
 
+        let used = self.intent.change(&operation).and_then(|change| operation.action.use_of_answer(change));
         self.sent_under = Some(operation);
-        let delivery = provider.resend(permit, &reservation).await;
+        let delivery = provider.resend(permit, &reservation, used.as_ref()).await;
         drop(reservation);
         match delivery {
             Ok(delivery) => self.receive(delivery).await,
