@@ -13,7 +13,6 @@ use http::{HeaderValue, StatusCode};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use ifmatch_vault::random_bytes;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -43,7 +42,9 @@ pub struct Listener {
 impl Listener {
     pub async fn bind() -> io::Result<Self> {
         let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-        let authorization = format!("Bearer {}", hex::encode(random_bytes::<32>())).into();
+        let mut token = [0; 32];
+        aws_lc_rs::rand::fill(&mut token).map_err(io::Error::other)?;
+        let authorization = format!("Bearer {}", hex::encode(token)).into();
         Ok(Self { address: socket.local_addr()?, socket, authorization, tls: None })
     }
 
