@@ -303,7 +303,10 @@ impl<'a> Tx<'a> {
                 sealed,
             ],
         )?;
-        self.store.effects.push(Effect::ActionChanged(action.id.clone()));
+        // Whoever waits for an action goes on waiting while it is in progress, so other replicas are not told of that.
+        let changed =
+            if action.status() == Status::InProgress { Effect::Changed } else { Effect::ActionChanged };
+        self.store.effects.push(changed(action.id.clone()));
         Ok(())
     }
 

@@ -16,10 +16,16 @@ use crate::ledger::{LedgerError, Result};
 /// - An intent must be on disk when its commit returns, whatever the server's default.
 /// - If a BEGIN failed, the statements that were sent with it must not write without the lock.
 /// - A replica that is suspended while it holds the lock must block the others only briefly.
+/// - A plan is made once and kept, perhaps while the tables are still empty. So it must use an index however small the
+///   table, and by a plain scan, which unlike a bitmap scan marks the entries of dead rows to be skipped.
 const SETTINGS: &str = "
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
     SET default_transaction_read_only = on;
-    SET idle_in_transaction_session_timeout = '4s'";
+    SET idle_in_transaction_session_timeout = '4s';
+    SET plan_cache_mode = force_generic_plan;
+    SET enable_seqscan = off;
+    SET enable_bitmapscan = off;
+    SET jit = off";
 const BEGIN: [&str; 2] =
     ["BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE", "SELECT pg_advisory_xact_lock(7411)"];
 
