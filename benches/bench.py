@@ -208,21 +208,35 @@ def history(home: Home, provider: Server) -> None:
 
 
 def shared_ledger(home: Home, provider: Server) -> None:
-    shared = replicas.Replicas(home)
-    shapes = {"one": (1, 0.0), "three": (3, 0.0), "three at 5 ms": (3, 0.005)}
-    rates: dict[str, list[float]] = {name: [] for name in shapes}
-    for turn in range(ROUNDS):
-        for name in list(shapes)[:: -1 if turn % 2 else 1]:
-            rates[name].append(shared.changes_a_second(*shapes[name]))
-    medians = {name: median(taken) for name, taken in rates.items()}
-    compare("replicas, changes a second", medians, "three at 5 ms", "three")
-    compare("replicas, changes a second", medians, "three", "one")
-    print(f"replicas, pause during a set of 4,000 at 5 ms: {1000 * shared.seconds_to_pause_during_a_set():.0f} ms")
-    idle = {"none": shared.idle_statements_a_second()}
-    shared.open_cards(99)
-    idle["99 cards"] = shared.idle_statements_a_second()
+    def medians(contenders: dict[str, Callable[[], float]]) -> dict[str, float]:
+        rates: dict[str, list[float]] = {name: [] for name in contenders}
+        for turn in range(ROUNDS):
+            for name in list(contenders)[:: -1 if turn % 2 else 1]:
+                rates[name].append(contenders[name]())
+        return {name: median(taken) for name, taken in rates.items()}
+
+    def at_a_distance(delay: float) -> float:
+        link.delay = delay
+        return far.changes_a_second(3, 24)
+
+    near = replicas.Replicas(home, replicas.postgres())
+    for callers in 24, 96:
+        counts = {"one": 1, "three": 3}
+        rates = medians({name: partial(near.changes_a_second, count, callers) for name, count in counts.items()})
+        compare(f"replicas, changes a second for {callers} callers", rates, "three", "one")
+    near.stop()
+
+    link = replicas.Link(replicas.postgres())
+    far = replicas.Replicas(Home(home.binary, provider), link.port)
+    rates = medians({"none": partial(at_a_distance, 0), "5 ms": partial(at_a_distance, 0.005)})
+    compare("replicas, changes a second by distance", rates, "5 ms", "none")
+    link.delay = 0.005
+    print(f"replicas, pause during a set of 4,000 at 5 ms: {1000 * far.seconds_to_pause_during_a_set():.0f} ms")
+    idle = {"none": link.statements_a_second()}
+    far.open_cards(99)
+    idle["99 cards"] = link.statements_a_second()
     compare("replicas, idle statements a second", idle, "99 cards", "none")
-    shared.stop()
+    far.stop()
 
 
 def gibibyte(home: Home, provider: Server) -> None:

@@ -18,8 +18,7 @@ from pathlib import Path
 import servers
 from servers import Home, Ifmatch
 
-CALLERS = 24
-CHANGES = 240
+CHANGES = 360
 # The message by which a client runs a statement: its type, its length, and the unnamed portal.
 EXECUTE = b"E\x00\x00\x00\x09\x00"
 
@@ -32,6 +31,11 @@ class Link:
         self.listener = servers.running.enter_context(socket.create_server(("127.0.0.1", 0)))
         self.port = int(self.listener.getsockname()[1])
         threading.Thread(target=self.accept, daemon=True).start()
+
+    def statements_a_second(self) -> float:
+        before = self.statements
+        time.sleep(8)
+        return (self.statements - before) / 8
 
     def accept(self) -> None:
         with suppress(OSError):
@@ -84,15 +88,14 @@ def postgres() -> int:
 
 
 class Replicas:
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, port: int) -> None:
         self.approver = home.run("approver", "add", "person").strip()
-        self.link = Link(postgres())
         self.ids = map(str, itertools.count(1_000_000))
         self.gates = []
         for number in range(3):
             own = copy.copy(home)
             own.path = Path(shutil.copytree(home.path, f"{home.path}-{number}"))
-            ledger = f"postgres://bench@127.0.0.1:{self.link.port}/postgres"
+            ledger = f"postgres://bench@127.0.0.1:{port}/postgres"
             own.env = home.env | {"IFMATCH_HOME": str(own.path), "IFMATCH_LEDGER_URL": ledger}
             self.gates.append(Ifmatch(own))
 
@@ -105,10 +108,9 @@ class Replicas:
         operator(f"/v1/approvals/{card['id']}", {"decision": "approve", "digest": digest})
         gate.call("stop_thing_if_approved", "succeeded", args, confirm=card["confirm"])
 
-    def changes_a_second(self, replicas: int, delay: float) -> float:
-        self.link.delay = delay
+    def changes_a_second(self, replicas: int, callers: int) -> float:
         began = time.perf_counter()
-        with ThreadPoolExecutor(CALLERS) as pool:
+        with ThreadPoolExecutor(callers) as pool:
             list(pool.map(self.change, itertools.islice(itertools.cycle(self.gates[:replicas]), CHANGES)))
         return CHANGES / (time.perf_counter() - began)
 
@@ -116,7 +118,6 @@ class Replicas:
         first, _, other = self.gates
         args: dict[str, object] = {"ids": [next(self.ids) for _ in range(4000)]}
         pause = partial(servers.exchange, other.operator_port, self.approver, "/v1/pause")
-        self.link.delay = 0.005
         code = first.call("stop_things", "confirmation_required", args)["confirm"]
         with ThreadPoolExecutor(1) as pool:
             stopping = pool.submit(first.call, "stop_things", "partial", args, confirm=code)
@@ -127,11 +128,6 @@ class Replicas:
             stopping.result()
         pause({"paused": False})
         return seconds
-
-    def idle_statements_a_second(self) -> float:
-        before = self.link.statements
-        time.sleep(8)
-        return (self.link.statements - before) / 8
 
     def open_cards(self, count: int) -> None:
         for _ in range(count):

@@ -156,9 +156,9 @@ impl Ledger {
                 let store = store(Some(replica));
                 let opening = durability.blocking(move || postgres::Writer::open(store, for_writes));
                 let mut database = opening.await.ok_or(LedgerError::Stopped)??;
-                writes.serve(durability, move |batch| database.commit(batch))?;
+                writes.serve(durability, postgres::paced(durability, move |batch| database.commit(batch)))?;
                 let (reader, reads) = job::queue();
-                reads.serve(durability, move |batch| snapshots.answer(batch))?;
+                reads.serve(durability, postgres::paced(durability, move |batch| snapshots.answer(batch)))?;
                 Some(reader)
             }
         };

@@ -6,12 +6,14 @@
 
 mod client;
 mod connection;
+mod pace;
 mod predictions;
 mod reader;
 mod url;
 mod writer;
 
 pub(super) use client::Client;
+pub(super) use pace::paced;
 pub(super) use reader::Reader;
 pub use url::PostgresUrl;
 pub(super) use writer::Writer;
