@@ -118,7 +118,10 @@ impl<T: FileData> Indexed<T> {
 
 impl<T: FileData> Pack for Indexed<T> {
     fn get(&mut self, id: ObjectId) -> Option<Object> {
-        self.decode(*self.offsets.get(&id)?)
+        let object = self.decode(*self.offsets.get(&id)?)?;
+        // The search and the scan can read two different headers before one stream, and the cache of deltas takes them
+        // for one entry. So what an offset gave before does not show what it gives now.
+        (gix_object::compute_hash(Sha1, object.kind, &object.data).ok()? == id).then_some(object)
     }
 
     fn scan(&mut self) -> Result<bool, Doubt> {
@@ -149,5 +152,27 @@ pub fn compressed_length(input: &[u8], decompress: &mut Decompress, discarded: &
             Status::Ok => {}
             Status::BufError => return None,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use gix_pack::data::entry::Header;
+
+    use super::super::search::tests::{START, append};
+    use super::*;
+
+    #[test]
+    fn an_object_is_returned_only_under_its_own_hash() {
+        let mut bytes = START.to_vec();
+        let [own, other] = [b"100644 a", b"100644 b"].map(|tree| append(&mut bytes, Header::Tree, tree, 6));
+        bytes.extend([0; 20]);
+        let mut pack = Indexed::new(File::from_data(bytes, Default::default(), Sha1).ok()).ok().unwrap();
+        let id = gix_object::compute_hash(Sha1, Kind::Tree, b"100644 a").unwrap();
+
+        pack.offsets.insert(id, own);
+        assert_eq!(pack.get(id).unwrap().data, b"100644 a");
+        pack.offsets.insert(id, other);
+        assert!(pack.get(id).is_none());
     }
 }

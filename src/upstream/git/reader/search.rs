@@ -1,8 +1,8 @@
 //! Searching a pack for its commits, tags and trees, without inflating its blobs.
 //!
 //! A pack does not say where an entry ends, so reading it in order means inflating all of it. This looks for the two
-//! bytes that begin a zlib stream instead, and for an entry's header just before them. No decision rests on it: what it
-//! finds is known by its hash like any other object, and what it misses is as if the pack had withheld it.
+//! bytes that begin a zlib stream instead, and for an entry's header just before them. What it finds is checked
+//! against its hash like any other object, and what it misses is as if the pack had withheld it.
 
 use std::collections::BTreeSet;
 
@@ -28,14 +28,22 @@ pub fn commits_tags_and_trees<T: FileData>(file: &File<T>) -> BTreeSet<Offset> {
     let mut found = BTreeSet::new();
     let mut decompress = Decompress::new();
     let mut discarded = vec![0; DISCARDED_AT_ONCE];
+    // A commit in the pack counts as pushed, so one inside a blob, as in a bundle, must not be found. Git writes the
+    // commits first, so only those that follow the start with no gap are taken.
+    let mut next_in_order = FIRST_ENTRY;
     for at in streams {
         let stream = &pack[at..];
         let entry = headers_before(file, at as Offset).find(|entry| {
-            is_wanted(entry, stream, &found, &mut decompress)
+            (entry.header != Header::Commit || entry.pack_offset() == next_in_order)
+                && is_wanted(entry, stream, &found, &mut decompress)
                 && compressed_length(stream, &mut decompress, &mut discarded).is_some()
                 && decompress.total_out() == entry.decompressed_size
         });
-        found.extend(entry.map(|entry| entry.pack_offset()));
+        let Some(entry) = entry else { continue };
+        if entry.pack_offset() == next_in_order {
+            next_in_order = entry.data_offset + decompress.total_in();
+        }
+        found.insert(entry.pack_offset());
     }
     found
 }
@@ -67,7 +75,7 @@ fn is_wanted(entry: &Entry, stream: &[u8], found: &BTreeSet<Offset>, decompress:
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use std::io::Write;
 
     use flate2::Compression;
@@ -76,9 +84,9 @@ mod tests {
 
     use super::*;
 
-    const START: &[u8] = b"PACK\0\0\0\x02\0\0\0\0";
+    pub const START: &[u8] = b"PACK\0\0\0\x02\0\0\0\0";
 
-    fn append(pack: &mut Vec<u8>, header: Header, contents: &[u8], level: u32) -> Offset {
+    pub fn append(pack: &mut Vec<u8>, header: Header, contents: &[u8], level: u32) -> Offset {
         let offset = pack.len() as Offset;
         header.write_to(contents.len() as u64, pack).unwrap();
         let mut encoder = ZlibEncoder::new(pack, Compression::new(level));
@@ -104,8 +112,10 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let mut pack = START.to_vec();
         let mut expected = BTreeSet::new();
-        for level in (0..10).cycle().take(200) {
-            for (header, beginning) in kinds {
+        let (commits, others) = kinds.split_at(1);
+        let rounds = |kinds| (0..10).cycle().take(200).map(move |level| (level, kinds));
+        for (level, kinds) in rounds(commits).chain(rounds(others)) {
+            for &(header, beginning) in kinds {
                 let most = 1 << random.u32(1..14);
                 let mut rest = vec![0; random.usize(..most)];
                 random.fill(&mut rest);
@@ -118,6 +128,16 @@ mod tests {
             }
         }
         assert_eq!(search(&pack), expected);
+    }
+
+    #[test]
+    fn a_commit_inside_a_blob_is_not_found() {
+        let mut inner = START.to_vec();
+        append(&mut inner, Header::Commit, b"tree of a bundle", 6);
+        let mut pack = START.to_vec();
+        let commit = append(&mut pack, Header::Commit, b"tree and so on", 6);
+        append(&mut pack, Header::Blob, &inner, 0);
+        assert_eq!(search(&pack), [commit].into());
     }
 
     #[test]
