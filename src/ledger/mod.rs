@@ -5,6 +5,7 @@
 //! editing or restoring the file under a running server forges and revives nothing.
 //! Sending a change takes a [`Permit`], which only a committed intent yields.
 
+mod actions;
 mod announcements;
 mod cards;
 mod database;
