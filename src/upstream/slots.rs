@@ -17,7 +17,7 @@ pub struct Slots {
 
 /// A slot that a change holds from before its re-read until it is sent, so that it never waits in between.
 pub struct Reservation {
-    pub(super) _slot: OwnedSemaphorePermit,
+    pub(super) _slot: Option<OwnedSemaphorePermit>,
     pub(super) _agents_share: Option<OwnedSemaphorePermit>,
 }
 

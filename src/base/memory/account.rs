@@ -76,6 +76,10 @@ impl Account {
             || self.call.as_ref().is_some_and(|call| call.holds_exclusive_part())
     }
 
+    pub fn reset_peak(&self) {
+        self.peak.store(self.bytes.load(Relaxed), Relaxed);
+    }
+
     pub fn keep_room(self: &Arc<Self>) -> Result<KeptRoom, Shortage> {
         let peak = self.peak.load(Relaxed);
         self.size_with(peak)?;

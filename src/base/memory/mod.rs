@@ -192,6 +192,11 @@ pub fn keep_room_to_read_again() -> Result<Option<KeptRoom>, Shortage> {
     ACCOUNT.try_with(Account::keep_room).ok().transpose()
 }
 
+/// Notes that the present call begins its reads again, so that the earlier ones no longer count as needing room.
+pub fn forget_earlier_reads() {
+    let _ = ACCOUNT.try_with(|account| account.reset_peak());
+}
+
 /// About how long the present call has waited for memory [`without_time_limit`].
 pub fn time_waited() -> Duration {
     WAIT_STEP * ACCOUNT.try_with(|account| account.steps_waited.load(Ordering::Relaxed)).unwrap_or(0)

@@ -169,3 +169,17 @@ async fn many_small_calls_are_bounded_too_and_leave_room_for_another_agent() {
         assert!(memory.run("b", draw(SMALL_CALL)).await.is_ok());
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_second_round_needs_room_for_two_reads_and_not_three() {
+    let rounds = memory(Durability::Simulated).run("a", async {
+        for _ in 0..2 {
+            forget_earlier_reads();
+            let _before = draw(14 * MIB).await?;
+            drop(keep_room_to_read_again()?);
+            let _after = draw(14 * MIB).await?;
+        }
+        Ok::<_, Shortage>(())
+    });
+    assert_eq!(rounds.await, Ok(()));
+}

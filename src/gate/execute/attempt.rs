@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::outcome::{Intent, OutcomeTracker};
 use super::reread::{Drift, FRESH_FOR, Freshness, ROUNDS};
 use super::run::{Run, SERVER_STOPPED};
+use crate::base::memory;
 use crate::gate::common::outdated::Outdated;
 use crate::gate::common::refusal::{ErrorCode, Refusal, whole_seconds};
 use crate::gate::common::snapshot::POLICY_REPLACED;
@@ -126,6 +127,9 @@ impl Attempt<'_> {
 
         // Read the target again, and compare it with the card.
         let is_first = round == 0 && outdated.is_none();
+        if !is_first {
+            memory::forget_earlier_reads();
+        }
         let rechecked = match self.reread_and_prepare(checker, is_first, checked).await? {
             Prepared::Harmless(rechecked) => rechecked.with_idempotency_key(),
             Prepared::Changed(mut effects) => return Ok(Round::Closed(effects.remove(0).into_item())),

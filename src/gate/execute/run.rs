@@ -58,7 +58,7 @@ impl Run {
         let Some(change) = self.plan.change(&self.call.operation) else { return self.approved_read().await };
         match self.reread_set(change).await {
             Ok((place, only)) => {
-                if let Some(why) = self.send_all(change, &place, targets, only).await {
+                if let Some(why) = self.send_all(change, place, targets, only).await {
                     self.stop(Some(why.into()), Vec::new()).await;
                 }
             }
@@ -90,7 +90,7 @@ impl Run {
     async fn send_all(
         &self,
         change: &Change,
-        place: &Place,
+        place: Place,
         targets: Vec<ApprovedTarget>,
         mut only: Option<Reread>,
     ) -> Option<&'static str> {
@@ -103,7 +103,7 @@ impl Run {
             // few are ever in doubt.
             while halt.is_none() && sending.len() + following.len() < change.concurrency {
                 let Some(target) = untried.next() else { break };
-                let attempt = Attempt { run: self, change, place, position: target.position() };
+                let attempt = Attempt { run: self, change, place: &place, position: target.position() };
                 // This future is large, and would be copied several times unless it is boxed.
                 let send = Box::pin(attempt.send_target(target, only.take()));
                 // A target that is alone shares its call's memory, since the call has read it.
@@ -117,11 +117,14 @@ impl Run {
             if sending.is_empty() && !following.is_empty() {
                 self.ready_to_answer.cancel();
             }
+            if sending.is_empty() && (halt.is_some() || untried.len() == 0) {
+                break;
+            }
             let progress = tokio::select! {
                 biased;
                 Some(progress) = sending.next() => progress,
                 Some(status) = following.next() => Progress::Ended(status),
-                else => return halt,
+                else => break,
             };
             match progress {
                 Progress::Ended(status) => {
@@ -133,6 +136,11 @@ impl Run {
                 Progress::NotTried(why) => halt = Some(why),
             }
         }
+        // The provider may take an hour to finish, and other calls may need the memory that the parents' answers hold.
+        drop(sending);
+        drop(place);
+        while following.next().await.is_some() {}
+        halt
     }
 
     /// Carries out a read that needed approval.

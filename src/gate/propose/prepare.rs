@@ -131,7 +131,8 @@ impl<'a> Checker<'a> {
     ) -> Result<Prepared<Vec<Frozen>>, Refusal> {
         let resource = &self.change.resource;
         let prepare_one = |position: usize| {
-            memory::for_target(async move {
+            // The targets may have to take turns, which must not use up the time that a read may wait.
+            memory::for_target(memory::without_time_limit(async move {
                 let target = &set[position].target;
                 let same = RequestedKeys::again(resource, target).and(Key::Name, &target.name);
                 let resolved = self.resolver.find(resource, &place.scope, same).await?;
@@ -140,7 +141,7 @@ impl<'a> Checker<'a> {
                     Prepared::Harmless(checked) => Prepared::Harmless((checked.bytes(), checked.frozen)),
                     Prepared::Changed(effects) => Prepared::Changed(effects),
                 })
-            })
+            }))
         };
         let all_well = AtomicBool::new(true);
         let positions =
