@@ -348,7 +348,7 @@ paths:
         - { name: since, in: query, description: "A time with its zone, a date (UTC), or a span ago such as `2h`.", schema: *text }
         - { name: until, in: query, description: As `since`., schema: *text }
         - { name: cursor, in: query, description: The `next` of an earlier answer., schema: *text }
-        - { name: limit, in: query, schema: { type: integer, minimum: 1, maximum: 1000, default: 100 } }
+        - { name: limit, in: query, schema: { type: integer, minimum: 0, maximum: 1000, default: 100 } }
       responses:
         "200":
           description: Those that this approver may decide on.

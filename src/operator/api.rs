@@ -104,9 +104,9 @@ pub(super) fn history_query(uri: &Uri, clock: &Clock) -> Result<HistoryQuery, Pr
     let Query(query) =
         Query::<ActionsQuery>::try_from_uri(uri).map_err(|error| Problem::invalid(&error.body_text()))?;
     let limit = query.limit.unwrap_or(ACTIONS_LISTED);
-    if !(1..=MOST_ACTIONS_LISTED).contains(&limit) {
+    if limit > MOST_ACTIONS_LISTED {
         return Err(Problem::invalid(&format!(
-            "`limit` is from 1 to {MOST_ACTIONS_LISTED}; send an answer's `next` as `cursor` for more"
+            "`limit` is at most {MOST_ACTIONS_LISTED}; send an answer's `next` as `cursor` for more"
         )));
     }
     let malformed =

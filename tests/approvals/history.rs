@@ -29,6 +29,7 @@ fn each_filter_narrows_the_list_and_a_target_is_found_inside_a_set() {
 
     for (query, expected) in [
         ("", &[lost, set, single][..]),
+        ("limit=0", &[]),
         ("agent=builder&since=1h", &[lost, set, single]),
         ("agent=build", &[]),
         ("status=unknown", &[lost]),
