@@ -41,8 +41,8 @@ pub struct NewCard {
     pub repeat_of: RepeatOf,
     /// The identities of the approvers whose grants may approve it.
     pub grantors: HashSet<Digest>,
-    /// The subjects of its single targets. A denial of any one holds for the whole card.
-    pub end_states: HashSet<Digest>,
+    /// A denial of any of these holds for the card, as one of the action's own subject does.
+    pub subjects: HashSet<Digest>,
 }
 
 /// What is stored of a card, which is also its audit record.
@@ -207,20 +207,16 @@ impl Ledger {
 
     pub async fn propose(&self, card: NewCard) -> Result<Proposed> {
         self.transact(move |tx| {
-            let NewCard { mut action, content, replaces, open_cards, repeat_of, grantors, end_states } = card;
+            let NewCard { mut action, content, replaces, open_cards, repeat_of, grantors, mut subjects } =
+                card;
             if !tx.session_is_active(&action.session)? {
                 return Ok(Proposed::Halted(Halt::SessionEnded));
             }
             if let Some(repeated) = tx.repeated(&repeat_of)? {
                 return Ok(Proposed::Card(Box::new(repeated)));
             }
-            if let Some(denied) = tx.denial(DenialOf::Subject(action.subject))? {
-                return Ok(Proposed::Card(Box::new(denied)));
-            }
-            // With one target, its end state is the subject.
-            if action.targets > 1
-                && let Some(denied) = tx.denial(DenialOf::AnySubject(&end_states))?
-            {
+            subjects.insert(action.subject);
+            if let Some(denied) = tx.denial(DenialOf::AnySubject(&subjects))? {
                 return Ok(Proposed::Card(Box::new(denied)));
             }
             if let Some(mut open) = tx.open_card(action.call, &action.session)? {

@@ -109,7 +109,7 @@ impl Fixture {
             open_cards: 9,
             repeat_of: RepeatOf::Nothing,
             grantors: Default::default(),
-            end_states: Default::default(),
+            subjects: Default::default(),
         };
         assert!(matches!(ledger.propose(card).await, Ok(Proposed::Card(_))));
         Claim {

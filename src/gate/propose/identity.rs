@@ -1,5 +1,6 @@
 //! The hashes by which the ledger knows a target, an effect and a place, however a call spells them.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use ifmatch_vault::Digest;
@@ -50,6 +51,19 @@ pub fn subject(call: &Call, plan: &Plan) -> Digest {
     if let ([only], 1) = (&end_states(call, plan)[..], plan.targets.len()) {
         return *only;
     }
+    subject_of_requests(call, plan)
+}
+
+/// Each subject whose denial holds for this plan. A denial that was stored under version 1 of the ledger always has
+/// that of its requests.
+pub fn all_subjects(call: &Call, plan: &Plan) -> HashSet<Digest> {
+    if call.operation.action.change().is_none() {
+        return HashSet::new();
+    }
+    end_states(call, plan).into_iter().chain([subject_of_requests(call, plan)]).collect()
+}
+
+fn subject_of_requests(call: &Call, plan: &Plan) -> Digest {
     let mut effects: Vec<_> = plan.targets.iter().map(|frozen| (&frozen.target.id, frozen.request)).collect();
     effects.sort();
     let agent = &call.caller.agent.identity.0;
@@ -58,7 +72,7 @@ pub fn subject(call: &Call, plan: &Plan) -> Digest {
 
 /// A subject for each target that is deleted or has an `end_state`, and for each ref that is moved. It names the target
 /// and what becomes of it, and no operation, so that a denial of that alone holds for every way to the same end.
-pub fn end_states(call: &Call, plan: &Plan) -> Vec<Digest> {
+fn end_states(call: &Call, plan: &Plan) -> Vec<Digest> {
     let deletes = plan.change(&call.operation).is_some_and(Change::deletes);
     let agent = &call.caller.agent.identity.0;
     let end_state = |(lock, frozen): (Digest, &Frozen)| {

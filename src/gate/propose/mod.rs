@@ -153,9 +153,9 @@ impl Proposer {
             _ => None,
         };
         let summary = Summary::new(call, &plan, previous.cloned(), repeats);
-        let end_states = identity::end_states(call, &plan).into_iter().collect();
+        let subjects = identity::all_subjects(call, &plan);
         let mut card =
-            NewCard { replaces, repeat_of, end_states, ..self.new_card(call, binding, &plan, &summary) };
+            NewCard { replaces, repeat_of, subjects, ..self.new_card(call, binding, &plan, &summary) };
         // A call that carries a code is carried out on that code or not at all.
         if summary.grantable && !has_code {
             card.grantors = self.context.snapshot.load().approvers_of(&plan.operation);
@@ -208,7 +208,7 @@ impl Proposer {
             open_cards: self.context.limits().open_cards,
             repeat_of: RepeatOf::Nothing,
             grantors: HashSet::new(),
-            end_states: HashSet::new(),
+            subjects: HashSet::new(),
         }
     }
 

@@ -134,7 +134,9 @@ async fn the_ledger_is_whole(sample: &Sample, told: &Told) {
         false => assert_eq!(confirmed["previous"]["status"], "expired"),
     }
     assert_eq!(call("yard.delete_server", server("s3"), None).await["error"]["code"], "target_busy");
-    assert_eq!(call("yard.delete_server", server("s4"), None).await["status"], "denied");
+    for args in [server("s4"), json!({ "team": "green", "name": "s4" })] {
+        assert_eq!(call("yard.delete_server", args, None).await["status"], "denied");
+    }
     assert_eq!(call("yard.stop_server", server("s1"), None).await["error"]["code"], "rate_limited");
     let settlement = Settlement { outcome: Status::Failed, targets: Targets::Only, comment: None };
     gate.operator.settle(&approver, &Id::from(told.action("unknown")), settlement).await.unwrap();
