@@ -57,7 +57,20 @@ impl Home {
     }
 
     pub fn locked(&self) -> Result<LockedVault> {
+        self.refuse_beside_first_release()?;
         Ok(LockedVault::open(&self.vault())?)
+    }
+
+    /// A server of the first release locks this file and not the folder. It cannot read a vault that this program has
+    /// written, and would go on honouring a token that was removed there.
+    fn refuse_beside_first_release(&self) -> Result<()> {
+        match File::open(self.0.join("serve.lock")).map(|file| file.try_lock_shared()) {
+            Ok(Err(TryLockError::WouldBlock)) => Err(Failure::new(format!(
+                "a server of an earlier release is running on {}, so nothing was done; stop it, and start this one",
+                self.0.display()
+            ))),
+            _ => Ok(()),
+        }
     }
 
     /// This home's id among replicas, generated on first use. It is kept in the audit folder, because it

@@ -7,10 +7,11 @@ use super::{LedgerError, Result};
 use crate::base::Id;
 
 /// Each entry upgrades the schema by one version. A released entry is never edited.
-///
+pub(super) const MIGRATIONS: &[&str] = &[VERSION_1, VERSION_2];
+
 /// Unencrypted columns exist only to find rows; a row's content is read from `sealed`. Indexes on hashes
 /// are partial, because hashes are random and so every write to such an index touches a different page.
-pub(super) const MIGRATIONS: &[&str] = &["
+const VERSION_1: &str = "
     CREATE TABLE sessions (id TEXT PRIMARY KEY, sealed BYTEA NOT NULL);
     CREATE TABLE actions (
         id TEXT PRIMARY KEY, session TEXT NOT NULL, agent TEXT NOT NULL, call TEXT NOT NULL, subject TEXT NOT NULL,
@@ -35,7 +36,12 @@ pub(super) const MIGRATIONS: &[&str] = &["
     CREATE TABLE replicas (id TEXT PRIMARY KEY, run TEXT NOT NULL, lease BIGINT NOT NULL, head TEXT NOT NULL, records BIGINT NOT NULL);
     CREATE TABLE changes (position BIGINT PRIMARY KEY, id TEXT NOT NULL, run TEXT NOT NULL);
     CREATE TABLE selections (id TEXT PRIMARY KEY, expires BIGINT NOT NULL, sealed BYTEA NOT NULL);
-"];
+";
+
+/// Sealed rows gain optional fields, some of them restrictions, which a program that knows only version 1 would ignore
+/// and drop. Such a program checks the version only when it starts. But it reads this column in every transaction, so
+/// a replica that is still running can commit nothing more.
+const VERSION_2: &str = "ALTER TABLE changes DROP COLUMN run;";
 
 /// The migrations that a ledger of this schema version still needs. A newer version is refused.
 pub(super) fn pending_migrations(version: i64) -> Result<&'static [&'static str]> {

@@ -73,8 +73,8 @@ impl Tx<'_> {
             return Ok(());
         }
         self.store.effects.push(Effect::FeedGrew);
-        let append = "INSERT INTO changes SELECT coalesce(max(position), 0) + 1, $1, $2 FROM changes";
-        self.execute(append, &[id.into(), (&self.run_id()).into()])
+        let append = "INSERT INTO changes SELECT coalesce(max(position), 0) + 1, $1 FROM changes";
+        self.execute(append, &[id.into()])
     }
 
     /// A transaction that this replica gave up on, or that its last run sent, may still be on its way to the database.

@@ -9,7 +9,7 @@ use crate::base::to_json;
 pub struct Binding {
     /// The value to store.
     pub digest: Digest,
-    /// Version 1 of the ledger holds a hash of the policy's exact text instead.
+    /// Rows that were written under version 1 of the ledger hold a hash of the policy's exact text instead.
     of_text: Digest,
 }
 

@@ -50,8 +50,12 @@ fn every_example_loads() {
 }
 
 #[test]
-fn every_key_of_the_first_release_still_loads() {
-    load_each(&Vec::from_iter(include_str!("../gate/formats/v1/policy.yaml").split("\n---\n").map(parsed)));
+fn every_key_of_each_release_still_loads() {
+    for released in
+        [include_str!("../gate/formats/v1/policy.yaml"), include_str!("../gate/formats/v2/policy.yaml")]
+    {
+        load_each(&Vec::from_iter(released.split("\n---\n").map(parsed)));
+    }
 }
 
 #[test]

@@ -10,7 +10,9 @@ use zeroize::Zeroizing;
 
 use crate::{Cipher, Contents, Digest, Key, SecretText, VaultError, random_bytes};
 
-const FORMAT: u32 = 1;
+/// Format 2 only adds optional fields to the contents, so format 1 is read in the same way. The number was raised
+/// because a program that knows only format 1 would drop those fields when it wrote the file.
+const FORMAT: u32 = 2;
 // Each ciphertext has its own associated data, so that neither can be opened as the other.
 const KEY_AAD: &[u8] = b"ifmatch vault 1 data key";
 const CONTENTS_AAD: &[u8] = b"ifmatch vault 1 contents";
@@ -89,6 +91,7 @@ impl Envelope {
 
     pub fn seal(&mut self, data_key: &Key, contents: &Contents) {
         let plain = Zeroizing::new(serde_json::to_vec(contents).expect("all maps have string keys"));
+        self.format = FORMAT;
         self.contents = BASE64_STANDARD.encode(Cipher::new(data_key).seal(CONTENTS_AAD, &plain));
     }
 }
@@ -139,8 +142,8 @@ mod tests {
 
     #[test]
     fn a_newer_format_is_named() {
-        let file = with_checksum(br#"{"format":2,"anything":true}"#);
-        assert!(matches!(Envelope::parse(&file), Err(VaultError::Newer(2))));
+        let file = with_checksum(br#"{"format":3,"anything":true}"#);
+        assert!(matches!(Envelope::parse(&file), Err(VaultError::Newer(3))));
     }
 
     #[test]

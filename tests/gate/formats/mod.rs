@@ -1,9 +1,10 @@
 //! What a release stored opens whole in every later one, and what a later one stored is left alone.
 //!
-//! `v1/` was written by the first release and is never edited. A release that changes a format adds
-//! its own samples beside it: see `sample.rs`. The policy with every key is loaded by `tests/packs/manual.rs`.
+//! `v1/` and `v2/` were written by the first two releases and are never edited. A release that changes a format adds
+//! its own samples beside them: see `sample.rs`. The policies with every key are loaded by `tests/packs/manual.rs`.
 
 mod sample;
+mod second_release;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -21,7 +22,7 @@ use crate::support::proxy::{BINARY, Proxy, Ran};
 use crate::support::yard::{CREDENTIAL, World, server};
 use sample::{PASSPHRASE, Sample, Told};
 
-const RELEASED: [&str; 1] = ["v1"];
+const RELEASED: [&str; 2] = ["v1", "v2"];
 
 fn folder(version: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/gate/formats").join(version)
@@ -103,6 +104,7 @@ fn the_vault_is_whole(sample: &Sample) {
 async fn the_ledger_is_whole(sample: &Sample, told: &Told) {
     // The send that was under way has since gone through.
     sample.yard().things.remove("s2");
+    second_release::restore_provider(&mut sample.yard());
     let gate = sample.start(told.time + jiff::SignedDuration::from_mins(1)).await;
     let approver = gate.operator.approver("oncall").unwrap();
     let call = async |operation: &str, args: Value, code: Option<&Value>| {
@@ -121,8 +123,9 @@ async fn the_ledger_is_whole(sample: &Sample, told: &Told) {
         assert_eq!(detail.plan.targets.len(), detail.action.summary.count);
     }
     let history = gate.operator.history(&approver, HistoryQuery { limit: 100, ..Default::default() }).await;
-    assert_eq!(history.unwrap().items.len(), told.answers.len());
-    assert_eq!(gate.operator.sessions(None).len(), 2);
+    let (more_actions, more_sessions) = told.second_release.as_ref().map_or((0, 0), |more| more.counts());
+    assert_eq!(history.unwrap().items.len(), told.answers.len() + more_actions);
+    assert_eq!(gate.operator.sessions(None).len(), 2 + more_sessions);
     assert_eq!(gate.operator.pauses().await.unwrap().agents["guest"].by, "oncall");
 
     let resumed = sample::state(&gate, &told.session, told.action("sending")).await;
@@ -140,6 +143,9 @@ async fn the_ledger_is_whole(sample: &Sample, told: &Told) {
     assert_eq!(call("yard.stop_server", server("s1"), None).await["error"]["code"], "rate_limited");
     let settlement = Settlement { outcome: Status::Failed, targets: Targets::Only, comment: None };
     gate.operator.settle(&approver, &Id::from(told.action("unknown")), settlement).await.unwrap();
+    if let Some(more) = &told.second_release {
+        more.is_whole(sample, &gate, told).await;
+    }
     gate.drain().await;
     gate.close().await.unwrap();
 }
@@ -158,6 +164,49 @@ fn what_this_build_stores_opens_whole() {
 }
 
 #[test]
+fn what_the_first_release_stored_is_closed_to_it_once_this_build_has_written_to_it() {
+    let (proxy, sample, told) = thawed(&folder("v1"));
+    let vault = || fs::read(proxy.home().join("vault")).unwrap();
+    proxy.ok(&["agent", "list"]);
+    assert!(vault() == fs::read(folder("v1").join("vault")).unwrap(), "reading changed the vault");
+    proxy.ok(&["agent", "edit", "guest", "--owner", "oncall"]);
+    assert!(vault().starts_with(br#"{"format":2,"#));
+    let mut edited = Sample::open(&proxy.home(), None).contents;
+    assert_eq!(edited.agents.get_mut("guest").unwrap().owner.take().unwrap(), "oncall");
+    let [mut edited, original] = [&edited, &sample.contents].map(|contents| json!(contents));
+    edited["edits"].as_array_mut().unwrap().pop();
+    assert!(edited == original, "something else in the vault changed");
+
+    RUNTIME.block_on(async { sample.start(told.time).await.close().await.unwrap() });
+    match &sample.database {
+        None => {
+            let ledger = rusqlite::Connection::open(proxy.home().join("ledger.db")).unwrap();
+            assert_eq!(ledger.query_row("PRAGMA user_version", [], |row| row.get(0)), Ok(2));
+        }
+        Some(url) => {
+            assert_eq!(psql(url, &["-c", "SELECT max(version) FROM migrations"]).trim(), "2");
+            // A replica of the first release begins each transaction with this query.
+            let feed = "SELECT position, id, run FROM changes";
+            Ran::of(Command::new("psql").args(["-c", feed, url]), "").exits(1).says("does not exist");
+        }
+    }
+}
+
+#[test]
+fn the_vault_is_left_alone_while_a_server_of_the_first_release_runs() {
+    let proxy = Proxy::new();
+    let its_lock = fs::File::create(proxy.home().join("serve.lock")).unwrap();
+    its_lock.lock().unwrap();
+    let remove = ["agent", "remove", "builder"];
+    for words in [&remove[..], &["serve", "--listen", "127.0.0.1:0", "--operator-listen", "127.0.0.1:0"]] {
+        let mut command = proxy.command_of("timeout");
+        Ran::of(command.args(["60", BINARY]).args(words), "").exits(1).says("an earlier release is running");
+    }
+    its_lock.unlock().unwrap();
+    proxy.ok(&remove);
+}
+
+#[test]
 fn a_file_from_a_newer_release_is_refused_and_left_untouched() {
     let mut world = World::start();
     world.stop();
@@ -173,7 +222,7 @@ fn a_file_from_a_newer_release_is_refused_and_left_untouched() {
         fs::write(&path, before).unwrap();
     };
     let serve = ["serve", "--listen", "127.0.0.1:0", "--operator-listen", "127.0.0.1:0"];
-    let vault = r#"{"format":2,"sealed":"another way"}"#;
+    let vault = r#"{"format":99,"sealed":"another way"}"#;
     for words in [&serve[..], &["agent", "add", "other", "--allow", "*"]] {
         refused_with("vault", &|_| format!("{vault}\n{}\n", Digest::of(vault)).into(), words);
     }

@@ -1,7 +1,7 @@
 //! Writes a home that has one of everything in it, and is cut off in the middle of a send.
 //!
 //! To keep a release's samples, run these tests with `IFMATCH_FREEZE=vN`, once by `cargo test`
-//! and once by `tests/deploy/run`, and add `vN` to `RELEASED`.
+//! and once by `tests/deploy/run`, and add `vN` to `RELEASED`. Its `policy.yaml` is the examples of docs/policy.md.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -26,6 +26,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 
+use super::second_release::{self, SecondRelease};
 use crate::support::mock::Request;
 use crate::support::postgres::{location, new_database};
 use crate::support::proxy::Ran;
@@ -44,16 +45,17 @@ pub struct Told {
     pub answers: BTreeMap<String, Value>,
     pub head: Digest,
     pub records: u64,
+    pub second_release: Option<SecondRelease>,
 }
 
 pub struct Sample {
     pub contents: Contents,
     home: PathBuf,
-    database: Option<String>,
+    pub database: Option<String>,
     provider: Provider,
 }
 
-/// A yard that loses the answer about `s3`, refuses to delete `s8`, and never answers about `s2`.
+/// A yard that loses the answer about `s3`, refuses to delete `s8`, and never answers about `s2` or to a create.
 #[derive(Clone)]
 struct Provider {
     yard: Arc<Mutex<Yard>>,
@@ -98,8 +100,11 @@ pub async fn call(
     args: Value,
     code: Option<&Value>,
 ) -> Value {
-    let body = json!({ "args": args, "confirm": code }).to_string();
-    let proposal = Proposal::parse(body.as_bytes(), gate.agent.limits());
+    post(gate, session, operation, json!({ "args": args, "confirm": code })).await
+}
+
+pub async fn post(gate: &Arc<Gate>, session: &str, operation: &str, body: Value) -> Value {
+    let proposal = Proposal::parse(body.to_string().as_bytes(), gate.agent.limits());
     json_of(gate.agent.call(&gate.agent.sessions.caller(session).unwrap(), operation, proposal).await)
 }
 
@@ -143,15 +148,22 @@ impl Sample {
             ledger,
             audit: self.home.join("audit"),
             operator_url: ORIGIN.into(),
-            limits: Limits::default(),
+            // PostgreSQL counts an action's age by its own clock, on which a sample grows old.
+            limits: Limits { retention_hours: 100 * 365 * 24, ..Limits::default() },
             clock: Clock::simulated(now),
             durability: Durability::Synced,
             dialer: Arc::new(self.provider.clone()),
             vault: None,
         };
-        let sources =
-            self.contents.policies.clone().into_iter().map(|(file, policy)| Source { file, policy });
-        Gate::start(options, self.contents.clone(), Catalog::load(sources).unwrap()).await.unwrap()
+        Gate::start(options, self.contents.clone(), catalog(&self.contents)).await.unwrap()
+    }
+
+    /// Makes a call, and returns `None` once its request has reached a provider that will never answer.
+    pub async fn unless_stuck(&self, call: impl Future<Output = Value>) -> Option<Value> {
+        tokio::select! {
+            answer = call => Some(answer),
+            () = self.provider.stuck.notified() => None,
+        }
     }
 
     async fn live(&self) -> Told {
@@ -164,6 +176,7 @@ impl Sample {
         assert_eq!(json_of(gate.agent.sessions.open_session("guest", Ok(None)).await)["status"], "pending");
         gate.operator.set_paused(&approver, true, Some("guest".into()), Some("why".into())).await.unwrap();
         call(&gate, &session, "yard.get_report", json!({}), None).await;
+        let second_release = Some(SecondRelease::store(self, &gate).await);
 
         let mut answers = BTreeMap::new();
         for (name, operation, args) in [
@@ -192,17 +205,17 @@ impl Sample {
             self.yard().set("s5", "name", name);
             let answer = match name {
                 "open" => card,
-                _ => tokio::select! {
-                    answer = call(&gate, &session, operation, args, Some(&card["confirm"])) => answer,
-                    () = self.provider.stuck.notified() => card.clone(),
-                },
+                _ => {
+                    let confirming = call(&gate, &session, operation, args, Some(&card["confirm"]));
+                    self.unless_stuck(confirming).await.unwrap_or_else(|| card.clone())
+                }
             };
             assert!(["open", "sending"].contains(&name) || answer["status"] == name, "{answer}");
             answers.insert(name.to_owned(), answer);
         }
         gate.close().await.unwrap();
         let (head, records) = gate.audit_head();
-        Told { time: gate.operator.clock().now(), session, answers, head, records }
+        Told { time: gate.operator.clock().now(), session, answers, head, records, second_release }
     }
 }
 
@@ -212,7 +225,7 @@ impl Transport for Provider {
             let (head, body) = exchange.request.map(|body| body.as_bytes().unwrap().clone()).into_parts();
             let request = Request::new(head, body);
             let reply = match (&*request.method, request.path().rsplit('/').next()) {
-                ("DELETE", Some("s2")) => {
+                ("DELETE", Some("s2")) | ("PUT", _) => {
                     self.stuck.notify_one();
                     std::future::pending().await
                 }
@@ -267,15 +280,22 @@ fn fill(contents: &mut Contents) -> Result<(), VaultError> {
         ("hook".into(), Notifier::new(Route::Webhook(webhook))),
     ]);
     let text = policy(ORIGIN).replace("    approval: caller\n", "    budget: { targets: 1, per: 1h }\n");
+    let text = second_release::with_more_actions(text);
     contents.policies.insert("yard.yaml".into(), StoredPolicy { text, ca_pem: None });
+    second_release::fill(contents);
     contents.note("filled", json!({}));
     Ok(())
+}
+
+pub fn catalog(contents: &Contents) -> Catalog {
+    Catalog::load(contents.policies.clone().into_iter().map(|(file, policy)| Source { file, policy }))
+        .unwrap()
 }
 
 fn secret(text: &str) -> SecretText {
     text.to_owned().into()
 }
 
-fn json_of(reply: Reply) -> Value {
+pub fn json_of(reply: Reply) -> Value {
     serde_json::from_slice(&reply.into_json()).unwrap()
 }
