@@ -238,6 +238,7 @@ impl<'a> Tx<'a> {
     pub fn cached_switch<T: DeserializeOwned + Default>(&mut self, id: &str) -> Result<T> {
         match self.store.memory.get(&id.into()) {
             Some(MemoryRow::Switch(Some(json))) => {
+                // Not `from_str`, which would compile each row's deserialiser a second time.
                 serde_json::from_slice(json.get().as_bytes()).map_err(|_| LedgerError::Tampered)
             }
             Some(_) => Ok(T::default()),

@@ -243,3 +243,14 @@ fn a_change_under_a_grant_is_still_checked() {
     world.once("PATCH", "s2", |_, _| Reply::empty(412));
     world.call(SET, state_of("s2", "idle")).is("stale");
 }
+
+#[test]
+fn no_grant_covers_writing_the_text_that_stands_for_a_secret() {
+    let world = start();
+    world.give_grant(10, "operation");
+    world
+        .call(SET, state_of("s2", "copied: [masked]"))
+        .is(OPEN)
+        .says("That text is written, and not the secret");
+    world.call(SET, state_of("s2", "idle")).is("succeeded");
+}

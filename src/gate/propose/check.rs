@@ -152,10 +152,11 @@ impl<'a> Checker<'a> {
             Some(GitCommand::Update(update)) => Some(update.new),
             _ => None,
         };
+        let cascade_awaits_prepare = masked.awaits_prepare(&change.cascade.uses());
         let mut frozen = Frozen {
             target: target.clone(),
             effect: change.effect.render(&masked)?,
-            cascade: self.cascade(&masked)?,
+            cascade: if cascade_awaits_prepare { Vec::new() } else { lines(&change.cascade, &masked)? },
             facts: change.facts.value(&masked)?,
             edits,
             diff: Vec::new(),
@@ -169,11 +170,12 @@ impl<'a> Checker<'a> {
             moves_to,
             end_state: None,
             awaits_prepare: change.needs_prepare(),
+            cascade_awaits_prepare,
             shown,
             request: request.digest(),
         };
         if !frozen.awaits_prepare {
-            self.add_outlook(&mut frozen, &scope)?;
+            self.add_outlook(&mut frozen, &scope, &masked)?;
         }
         let version = version.map(str::to_owned);
         Ok(Checked { frozen, scope, request, redacted, token: None, version, dry_run_result: None })
@@ -193,8 +195,8 @@ impl<'a> Checker<'a> {
             checked.request = self.change_request(&checked.frozen.target, state)?;
         }
         if std::mem::take(&mut checked.frozen.awaits_prepare) {
-            checked.frozen.cascade = self.cascade(&self.resolver.mask.scope(&checked.scope))?;
-            self.add_outlook(&mut checked.frozen, &checked.scope)?;
+            let masked = self.resolver.mask.scope(&checked.scope);
+            self.add_outlook(&mut checked.frozen, &checked.scope, &masked)?;
         }
         checked.frozen.preview = answer.preview;
         checked.token = answer.token;
@@ -203,22 +205,22 @@ impl<'a> Checker<'a> {
         Ok(checked)
     }
 
-    /// It is empty for now if it depends on a dry run that has not been made.
-    fn cascade(self, masked: &Scope) -> Result<Vec<String>, Refusal> {
-        if masked.awaits_prepare(&self.change.cascade.uses()) {
-            return Ok(Vec::new());
-        }
-        lines(&self.change.cascade, masked)
-    }
-
     /// Fills in the parts of a card that may depend on the provider's dry run.
-    fn add_outlook(self, frozen: &mut Frozen, scope: &Scope) -> Result<(), Refusal> {
-        let Self { call, resolver, change } = self;
-        let masked = resolver.mask.scope(scope);
-        frozen.diff = diff::of_change(call, change, &masked)?;
-        frozen.notes = lines(&change.notes, &masked)?;
-        frozen.grantable = change.grantable.holds(scope);
-        let end_state = change.end_state.as_ref().map(|text| text.render(&masked)).transpose()?;
+    fn add_outlook(self, frozen: &mut Frozen, scope: &Scope, masked: &Scope) -> Result<(), Refusal> {
+        let Self { call, change, .. } = self;
+        if std::mem::take(&mut frozen.cascade_awaits_prepare) {
+            frozen.cascade = lines(&change.cascade, masked)?;
+        }
+        frozen.diff = diff::of_change(call, change, masked)?;
+        frozen.notes = lines(&change.notes, masked)?;
+        // The mask may have been copied from what was read of another target, so a person should look.
+        frozen.grantable = change.grantable.holds(scope) && !call.holds_mask();
+        if call.holds_mask() {
+            frozen
+                .notes
+                .push(format!("The arguments hold `{MASK}`. That text is written, and not the secret."));
+        }
+        let end_state = change.end_state.as_ref().map(|text| text.render(masked)).transpose()?;
         frozen.end_state = end_state.filter(|text| !text.is_empty());
         Ok(())
     }
@@ -226,12 +228,7 @@ impl<'a> Checker<'a> {
     /// A document that was read and is sent back would put the mask in place of a secret. Its diff, which is masked on
     /// both sides, would not show that.
     fn require_no_mask_in_arguments(self, target: &ResourceRef) -> Result<(), Refusal> {
-        if !self.resolver.mask.has_hidden_a_credential() {
-            return Ok(());
-        }
-        let args = self.call.args.data().json.to_string();
-        let texts = self.call.files.iter().filter_map(|file| file.text.as_ref());
-        if !texts.chain([&args]).any(|text| text.contains(MASK)) {
+        if !(self.resolver.mask.has_hidden_a_credential() && self.call.holds_mask()) {
             return Ok(());
         }
         let cause = format!(

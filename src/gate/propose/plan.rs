@@ -92,6 +92,9 @@ pub struct Frozen {
     /// True until the answer to a `prepare` has given the diff and what goes with it. No card is made of such a target.
     #[serde(skip)]
     pub awaits_prepare: bool,
+    /// True if the cascade is among what is still awaited. Otherwise it is known first, and can stop a whole set.
+    #[serde(skip)]
+    pub cascade_awaits_prepare: bool,
     /// The request as people see it, less its precondition.
     #[serde(flatten)]
     pub shown: ShownRequest,
@@ -226,6 +229,7 @@ impl Frozen {
             moves_to: None,
             end_state: None,
             awaits_prepare: false,
+            cascade_awaits_prepare: false,
             shown: ShownRequest::default(),
             request: Digest::default(),
         }
@@ -263,8 +267,7 @@ impl Frozen {
                 changes.push(format!("{}: the diff would be another", describe(target)));
             }
         }
-        // A cascade that does not depend on the dry run is known before it, and then stops a whole set.
-        if !now.awaits_prepare || !now.cascade.is_empty() {
+        if !now.cascade_awaits_prepare {
             changes.extend(self.cascade_changes(now));
         }
         if self.request != now.request {

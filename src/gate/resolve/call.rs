@@ -1,7 +1,7 @@
 //! One call to an operation, and the audit record of one that makes no card.
 
 use std::borrow::Cow;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use futures_util::stream;
 use ifmatch_vault::Digest;
@@ -20,7 +20,7 @@ use crate::gate::common::shown::Shown;
 use crate::gate::common::snapshot::Operation;
 use crate::gate::session::Caller;
 use crate::policy::{Args, FileArgument, Scope, Var, scalar_text};
-use crate::upstream::{Mask, MaskTerms};
+use crate::upstream::{MASK, Mask, MaskTerms};
 
 /// An allowed operation with valid arguments, from an active session.
 pub struct Call {
@@ -39,6 +39,7 @@ pub struct Call {
     pub time: Timestamp,
     pub trace: Trace,
     pub mask: Arc<Mask>,
+    holds_mask: OnceLock<bool>,
 }
 
 impl Call {
@@ -71,7 +72,17 @@ impl Call {
             time: context.clock().now(),
             trace,
             mask: Arc::new(Mask::new(secrets, secret_name, terms)),
+            holds_mask: OnceLock::new(),
         }
+    }
+
+    /// True if an argument or a small text file has the text that stands for a hidden secret. The files must be attached.
+    pub fn holds_mask(&self) -> bool {
+        *self.holds_mask.get_or_init(|| {
+            let in_file =
+                |file: &Arc<SpooledFile>| file.text.as_ref().is_some_and(|text| text.contains(MASK));
+            self.args.data().json.to_string().contains(MASK) || self.files.iter().any(in_file)
+        })
     }
 
     pub fn resolver(&self) -> Result<Resolver<'_>, Refusal> {
@@ -144,6 +155,7 @@ impl Call {
             time,
             trace: Trace::default(),
             mask: self.mask.clone(),
+            holds_mask: self.holds_mask.clone(),
         }
     }
 

@@ -68,6 +68,7 @@ impl OutcomeTracker {
 
     /// Takes up an item that an earlier process left unsettled. An intent with no answer counts as a lost answer.
     pub fn resume(executor: Arc<Executor>, action: &Action, position: usize, mut item: Item) -> Option<Self> {
+        // Not `from_str`, which would compile the deserialiser a second time.
         let intent: Intent = serde_json::from_slice(item.intent.take()?.get().as_bytes()).ok()?;
         item.uncertain |= !intent.accepted;
         Some(Self {
