@@ -308,3 +308,19 @@ fn git_replaces_tracked_files_that_hide_nothing_and_name_no_program() {
     project.inside(script).exits(0);
     assert_eq!(project.outside("cat .env .claude/* .vscode/*.json"), "old\nold\nold\nmine");
 }
+
+#[test]
+fn the_home_folder_is_writable_only_by_name_and_claude_codes_servers_are_kept() {
+    let project = Project::with("echo '{}' > ~/.claude.json");
+    let plant = "echo planted > ~/.claude.json; cat ~/.claude.json";
+    project.inside(plant).exits(0).says("planted");
+    assert_eq!(project.outside("cat ~/.claude.json"), "{}");
+
+    let in_home = |flags: &[&str]| {
+        let words = [&["run", "--isolate"], flags, &["--", "touch", ".bashrc"]].concat();
+        Ran::of(project.command(BINARY, &words).current_dir(project.path("../user")), "")
+    };
+    in_home(&[]).exits(2).says("start it in its project's folder");
+    assert!(!project.path("../user/.bashrc").exists());
+    in_home(&["--writable", "."]).exits(0);
+}

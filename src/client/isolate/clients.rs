@@ -111,6 +111,11 @@ pub fn of_user() -> Vec<(PathBuf, Blank)> {
     folders.iter().flat_map(|(folder, settings)| below(folder, settings)).collect()
 }
 
+/// Claude Code writes to this file as it runs, and also keeps its MCP servers there.
+pub fn claude_state() -> PathBuf {
+    path_in("CLAUDE_CONFIG_DIR").or_else(env::home_dir).unwrap_or_default().join(".claude.json")
+}
+
 fn below(folder: &Path, settings: Settings) -> Vec<(PathBuf, Blank)> {
     settings.iter().map(|(name, blank)| (folder.join(name), *blank)).collect()
 }

@@ -122,6 +122,13 @@ impl Guard {
         for name in self.before.client_settings.clone() {
             self.protect_setting(&name, None)?;
         }
+        if let Ok(path) = clients::claude_state().canonicalize()
+            && self.view.is_visible(&path)
+            && !self.view.writable.contains(&path)
+        {
+            let copy = self.scratch_file(&fs::read(&path).map_err(Failure::at(&path))?)?;
+            self.view.scratch_copies.insert(path, copy);
+        }
         Ok(())
     }
 
@@ -254,10 +261,15 @@ impl Guard {
 
     /// Shows `contents` in place of the file, read-only.
     fn replace(&mut self, path: &Path, contents: &[u8]) -> Result<()> {
-        let (mut file, copy) = tempfile::NamedTempFile::new_in(&self.scratch)?.keep()?;
-        file.write_all(contents).map_err(Failure::at(&copy))?;
+        let copy = self.scratch_file(contents)?;
         self.view.replaced.insert(path.to_owned(), copy);
         Ok(())
+    }
+
+    fn scratch_file(&self, contents: &[u8]) -> Result<PathBuf> {
+        let (mut file, path) = tempfile::NamedTempFile::new_in(&self.scratch)?.keep()?;
+        file.write_all(contents).map_err(Failure::at(&path))?;
+        Ok(path)
     }
 
     fn is_in_repository(&self, path: &Path) -> bool {

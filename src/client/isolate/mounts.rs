@@ -22,6 +22,8 @@ pub struct View {
     pub read_only: BTreeSet<PathBuf>,
     /// Files, each with the read-only copy that is shown in its place.
     pub replaced: BTreeMap<PathBuf, PathBuf>,
+    /// Files, each with the writable copy that is shown in its place. What is written to it is dropped.
+    pub scratch_copies: BTreeMap<PathBuf, PathBuf>,
     /// Folders, each with the writable one that is shown in its place.
     pub redirected: BTreeMap<PathBuf, PathBuf>,
     /// Paths that the command needs, which are mounted again if another mount would cover them.
@@ -38,7 +40,12 @@ impl View {
     }
 
     pub fn check_roots(&self) -> Result<()> {
-        match self.roots().iter().find(|path| path.parent().is_none() || self.is_hidden(path)) {
+        // The user's home holds the shell's start-up files, so it is writable only if it is named.
+        let user = std::env::home_dir().and_then(|home| home.canonicalize().ok());
+        let is_unnamed_home = |path: &PathBuf| user.as_ref() == Some(path) && !self.writable.contains(path);
+        let is_refused =
+            |path: &&PathBuf| path.parent().is_none() || self.is_hidden(path) || is_unnamed_home(path);
+        match self.roots().iter().find(is_refused) {
             Some(path) => Err(Failure::usage(format!(
                 "an isolated command may not write to {}; start it in its project's folder, and check --writable",
                 path.display()
@@ -78,6 +85,7 @@ impl View {
         // uncovered in its next run, or put another in its place.
         let mounted =
             hidden().chain(&self.read_only).chain(self.replaced.keys()).chain(self.redirected.keys());
+        let mounted = mounted.chain(self.scratch_copies.keys());
         let above = mounted.chain([&self.program]).flat_map(|path| path.ancestors().skip(1));
         let roots = self.roots();
         let pinned = above.filter(|path| self.is_writable(path)).chain(roots.iter().map(PathBuf::as_path));
@@ -104,6 +112,9 @@ impl View {
         }
         for (path, copy) in &self.replaced {
             add("--ro-bind", &[copy, path]);
+        }
+        for (path, copy) in &self.scratch_copies {
+            add("--bind", &[copy, path]);
         }
         add("--proc", &[Path::new("/proc")]);
         if rustix::process::geteuid().is_root() {
