@@ -1,5 +1,7 @@
 //! The session in which an agent's command works: one inherited from the environment, or one of its own.
 
+use std::fs;
+use std::path::Path;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -153,6 +155,18 @@ pub fn agent_token() -> Result<SecretText> {
             "set IFMATCH_TOKEN to the token that `ifmatch agent add` printed, or IFMATCH_TOKEN_FILE to a file \
              that holds one, such as the home's agents/NAME.token from `ifmatch connect`",
         )),
+    }
+}
+
+/// Takes the only token in `folder` if no variable gives one. That token is for the default server alone.
+pub fn agent_token_or_only_one_in(folder: &Path) -> Result<SecretText> {
+    let files = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let tokens: Vec<_> = files.filter(|path| path.extension().is_some_and(|end| end == "token")).collect();
+    match &tokens[..] {
+        [only] if [TOKEN, TOKEN_FILE, URL].into_iter().all(|name| variable(name).is_none()) => {
+            prompt::secret_file(only)
+        }
+        _ => agent_token(),
     }
 }
 

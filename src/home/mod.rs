@@ -35,6 +35,11 @@ impl Home {
         self.0.join("ledger.db")
     }
 
+    /// Where `connect` saves each agent's token, as `NAME.token`.
+    pub fn agent_tokens(&self) -> PathBuf {
+        self.path().join("agents")
+    }
+
     pub fn policies(&self) -> PathBuf {
         self.0.join("policies")
     }

@@ -144,3 +144,14 @@ fn the_servers_own_user_cannot_read_its_memory_or_runs_token() {
         open(&path).says("Permission denied");
     }
 }
+
+#[test]
+fn run_takes_no_saved_token_for_another_server_or_among_several() {
+    let world = World::start();
+    world.ok(&["connect", "codex"]);
+    Ran::of(&mut world.command(&["run", "--", "true"]), "").exits(2).says("IFMATCH_TOKEN_FILE");
+    world.ok(&["connect", "cursor"]);
+    Ran::of(world.command(&["run", "--", "true"]).env_remove("IFMATCH_URL"), "")
+        .exits(2)
+        .says("IFMATCH_TOKEN_FILE");
+}

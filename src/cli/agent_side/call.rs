@@ -39,10 +39,13 @@ pub struct Args {
     /// The code from this same call's card
     #[arg(long, value_name = "CODE")]
     confirm: Option<String>,
+    /// Stay for an approver's decision and then carry the change out, as is done anyway with no given session
+    #[arg(long, conflicts_with = "confirm")]
+    stay: bool,
     /// Why, in your own words. It is shown on the card as unverified
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
-    /// How long to wait for a decision or for the provider [default: not at all in a given session, otherwise to the end]
+    /// How long to wait for a decision or for the provider [default: not at all in a given session without --stay, otherwise to the end]
     #[arg(long, value_name = "SECONDS")]
     wait: Option<u32>,
     /// Where to save the operation's stream, or - for standard output [default: a small text is shown as JSON]
@@ -111,9 +114,10 @@ impl Args {
                 "a code or a selection works only in the session that got it; set IFMATCH_SESSION, or work under `ifmatch run`",
             ));
         }
+        let stays = self.stay || session.is_own();
         let until = match self.wait {
             Some(seconds) => Some(Instant::now() + Duration::from_secs(seconds.into())),
-            None if session.is_own() => None,
+            None if stays => None,
             None => Some(Instant::now()),
         };
         let body = json!({ "args": args, "reason": self.reason });
@@ -132,7 +136,7 @@ impl Args {
         }
         let answer = match &self.confirm {
             Some(code) => call.confirm(code).await?,
-            None if session.is_own() => call.wait_until_sent(call.propose_and_confirm().await?).await?,
+            None if stays => call.wait_until_sent(call.propose_and_confirm().await?).await?,
             None => call.follow(call.post(None, call.wait()).await?).await?,
         };
         if status(&answer) == "succeeded" && lock(&call.output).is_some() {

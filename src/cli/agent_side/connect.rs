@@ -95,7 +95,7 @@ impl Args {
     /// goes in a file, so that it is in no command line or shared configuration, and in the home, which
     /// `run --isolate` hides.
     fn add_or_edit(&self, home: &Home, vault: &Vault, name: &str) -> Result<(PathBuf, Vec<String>)> {
-        let folder = home.path().join("agents");
+        let folder = home.agent_tokens();
         let path = folder.join(format!("{name}.token"));
         let saved = prompt::secret_file(&path).ok().map(|token| Digest::of(token.expose_secret()));
         let (allow, sessions, owner) = (self.allow.clone(), self.sessions, self.owner.clone());

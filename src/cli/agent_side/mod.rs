@@ -40,7 +40,8 @@ pub enum Command {
     },
     /// Run a command in a session of its own
     ///
-    /// The session is opened with IFMATCH_TOKEN or IFMATCH_TOKEN_FILE, and ends with the command.
+    /// The session is opened with IFMATCH_TOKEN or IFMATCH_TOKEN_FILE, or else as the one agent that `connect` added.
+    /// It ends with the command.
     /// The command gets IFMATCH_URL and IFMATCH_SESSION, and not the agent's token.
     Run(run::Args),
     #[command(hide = true)]

@@ -68,7 +68,8 @@ impl Args {
         let sandbox = if isolate { Some(options.plan(home.path(), &client)?) } else { None };
         let mut signals = Signals::catch()?;
         let label = program_name(&self.command);
-        let session = Arc::new(Session::open(client.clone(), &session::agent_token()?, &label).await?);
+        let token = session::agent_token_or_only_one_in(&home.agent_tokens())?;
+        let session = Arc::new(Session::open(client.clone(), &token, &label).await?);
         let outcome = async {
             tokio::select! {
                 approved = session.approved(|| crate::gate::LONGEST_WAIT) => approved?.accepted()?,

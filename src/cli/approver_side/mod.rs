@@ -87,9 +87,9 @@ pub struct Login {
 
 #[derive(Args)]
 pub struct Deciding {
-    /// The action's or the session's id
+    /// The id that its card shows
     id: String,
-    /// For the audit log. A denial's comment also reaches the agent
+    /// For the audit log, and after a denial for the agent too
     #[arg(long, value_name = "TEXT")]
     comment: Option<String>,
     #[command(flatten)]
