@@ -39,6 +39,9 @@ reads:
       user: { login: dana }
       head: { label: fix/cart, ref: fix/cart, sha: 5c1f0e7a9b3d44625c1f0e7a9b3d44625c1f0e7a, repo_id: 31 }
       base: { ref: main, repo_id: 31 }
+      merge_base: 77aa00bb11cc22dd77aa00bb11cc22dd77aa00bb
+  GET /repos/acme/shop/commits/5c1f0e7a9b3d44625c1f0e7a9b3d44625c1f0e7a/status: { body: { statuses: [] } }
+  GET /repos/acme/shop/issues/7/timeline: { body: [] }
   GET /repos/acme/shop/releases/40:
     body: &release
       id: 40
@@ -81,7 +84,7 @@ reads:
         refs/heads/fix/cart: 5c1f0e7a9b3d44625c1f0e7a9b3d44625c1f0e7a
         refs/heads/main: 77aa00bb11cc22dd77aa00bb11cc22dd77aa00bb
   POST /acme/shop.git/git-upload-pack compare:
-    body: { doubt: "", deletes: false, only_adds: true, gained: [9e8d7c6b5a Round the tax], lost: [], files: [], watched: [] }
+    body: { doubt: "", deletes: false, only_adds: true, tip: "", gained: [9e8d7c6b5a Round the tax], lost: [], files: [], watched: [] }
 
 actions:
   create_issue:

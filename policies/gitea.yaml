@@ -82,6 +82,8 @@ resources:
         # In an empty repository, the first branch becomes the default.
         is_default: >-
           ${name == "refs/heads/" + parent.it.default_branch || !(("refs/heads/" + parent.it.default_branch) in body.refs)}
+        # A fork's branch may already have a pull request in another repository.
+        is_in_fork: ${parent.it.?fork.orValue(false) && name.startsWith("refs/heads/") && name in body.refs}
         is_free: ${matchesAny(name, settings.push_freely.map(pattern, "refs/heads/" + pattern))}
     is: path
     id: none
@@ -353,8 +355,9 @@ actions:
     effect: >-
       Opens an issue in the ${parent.it.private ? "private" : "public"} repository ${parent.it.full_name}: "${args.title}"
     reversible: true
-    # Bots take such lines as `/deploy` and `@bot merge` for commands.
-    grantable: ${parent.it.private && !args.?body.orValue("").matches(r"(?m)^\s*[/@]\w")}
+    # Bots take such lines as `/deploy`, `@bot merge` and `atlantis apply` for commands.
+    grantable: >-
+      ${parent.it.private && !args.?body.orValue("").matches(r"(?mi)^\s*([/@]\w|(atlantis|bors|digger|terraform|terrateam)\s)")}
     undo:
       action: close_issue
       args: &new_number { owner: "${parent.parent.name}", repo: "${parent.name}", number: "${answer.body.number}" }
@@ -388,7 +391,8 @@ actions:
     effect: >-
       Comments on number ${target.id} in the ${parent.it.private ? "private" : "public"} repository ${parent.it.full_name}.
     reversible: true
-    grantable: ${parent.it.private && !args.body.matches(r"(?m)^\s*[/@]\w")}
+    grantable: >-
+      ${parent.it.private && !args.body.matches(r"(?mi)^\s*([/@]\w|(atlantis|bors|digger|terraform|terrateam)\s)")}
     undo:
       action: delete_comment
       args: { owner: "${parent.parent.name}", repo: "${parent.name}", id: "${answer.body.id}" }
@@ -460,7 +464,7 @@ actions:
     reversible: true
     # CI runs a pull request by the configuration in its head, often with the repository's secrets.
     grantable: >-
-      ${parent.it.private && !args.?body.orValue("").matches(r"(?m)^\s*[/@]\w")
+      ${parent.it.private && !args.?body.orValue("").matches(r"(?mi)^\s*([/@]\w|(atlantis|bors|digger|terraform|terrateam)\s)")
         && has(reads.change) && reads.change.body.only_adds && size(reads.change.body.watched) == 0}
     undo:
       action: close_pull_request
@@ -501,6 +505,7 @@ actions:
         message: it is a pull request; use close_pull_request
     effect: Closes issue ${target.id} of ${parent.it.full_name}.
     reversible: true
+    grantable: ${parent.it.private}
     cascade: *notifies
     facts: &by_whom
       author: *author
@@ -764,14 +769,44 @@ actions:
     rename: *as_number
     params:
       method: { type: string, enum: [merge, squash, rebase], default: merge }
+    reads:
+      change:
+        when: ${it.state == "open"}
+        path: *repository
+        git:
+          compare:
+            old: *zeros
+            new: ${target.version}
+            base: '${it.merge_base != "" ? it.merge_base : it.base.sha}'
+            watch: *ci
+      checks:
+        when: ${it.state == "open"}
+        path: /repos/${parent.parent.name}/${parent.name}/commits/${target.version}/status
+        query: *page
+        items: ${many(body.?statuses)}
+        next: *next
     require:
       - *is_open
-    effect: Merges pull request ${target.id} (${it.head.label}) into ${it.base.ref} of ${parent.it.full_name}, by ${args.method}.
+    effect: >-
+      Merges pull request ${target.id} (${it.head.label}) into ${it.base.ref} of ${parent.it.full_name},
+      by ${args.method + "."
+        + (reads.change.body.doubt != "" ? " ifmatch cannot tell what it holds: " + reads.change.body.doubt + "."
+          : size(reads.change.body.watched) > 0 ? " This changes CI's own configuration." : "")}
     reversible: false
     cascade: [the issues that it closes, whatever a push to that branch sets off]
-    facts: *by_whom
-    # Not a requirement, because it is also false for a while after each push to either branch.
-    notes: '${it.mergeable ? [] : ["Gitea has found conflicts or is still checking, and refuses the merge while that lasts."]}'
+    facts:
+      author: *author
+      commits: ${reads.change.body.gained}
+      files: ${reads.change.body.files}
+    diff: ${reads.change.body.watched}
+    notes:
+      # Not a requirement, because it is also false for a while after each push to either branch.
+      - '${it.mergeable ? [] : ["Gitea has found conflicts or is still checking, and refuses the merge while that lasts."]}'
+      - >-
+        ${size(reads.checks.items) == 0 ? ["No check has reported on it."]
+          : reads.checks.items.all(check, check.status == "success") ? ["Every check has passed."]
+          : reads.checks.items.filter(check, check.status != "success").map(check, "The check " + check.context + " says: " + check.status + ".")}
+      - ${many(it.?html_url).map(url, "Its diff is at " + url + "/files")}
     guard:
       json:
         head_commit_id: ${target.version}
@@ -784,6 +819,9 @@ actions:
       responses:
         - when: ${status == 409}
           then: stale
+        # It is still checking for conflicts.
+        - when: ${status == 405 && body.?message.orValue("") == "Please try again later"}
+          then: throttled
     done: ${it.merged}
     result:
       commit: ${it.merge_commit_sha}
@@ -862,15 +900,26 @@ actions:
             pack: ${args.pack}
             watch: *ci
       pulls:
-        when: ${reads.change.body.deletes && it.is_branch && parent.it.has_pull_requests && !parent.it.mirror}
+        when: >-
+          ${it.is_branch && !it.is_absent && (reads.change.body.deletes || !it.is_default)
+            && parent.it.has_pull_requests && !parent.it.mirror}
         path: *pulls
         query: *open
-        items: *items
-        next: *next
+        items: >-
+          ${many(body).filter(p, (reads.change.body.deletes ? [p.head, p.base] : [p.head])
+            .exists(end, end.ref == it.short_name && end.repo_id == parent.it.id))}
+        next: { query: { page: "${page + 1}" }, while: "${size(many(body)) > 0}" }
+      # Gitea keeps a scheduled merge after a push, and shows it nowhere but in the pull request's timeline.
+      scheduling:
+        when: ${!reads.change.body.deletes && size(many(reads.?pulls.?items)) == 1}
+        path: /repos/${parent.parent.name}/${parent.name}/issues/${reads.pulls.items[0].number}/timeline
+        query: *page
+        items: ${many(body).filter(event, event.type in ["pull_scheduled_merge", "pull_cancel_scheduled_merge"])}
+        next: { query: { page: "${page + 1}" }, while: "${size(many(body)) > 0}" }
       branch:
         when: ${it.is_branch && !it.is_absent && !(it.is_free && reads.change.body.only_adds)}
         path: /repos/${parent.parent.name}/${parent.name}/branches/${segments(it.short_name)}
-      # Only a repository's administrator may read its rules. Anyone else is held to them by Gitea.
+      # Only a repository's administrator may read its rules.
       rules:
         when: ${it.is_branch && !it.is_free && it.is_absent}
         path: /repos/${parent.parent.name}/${parent.name}/branch_protections
@@ -889,12 +938,18 @@ actions:
       - check: ${!(reads.change.body.deletes && it.is_branch && reads.branch.body.protected)}
         message: it is protected
     approval: >-
-      ${reads.change.body.only_adds && size(reads.change.body.watched) == 0 && it.is_free && !it.is_default ? "none" : "person"}
+      ${reads.change.body.only_adds && size(reads.change.body.watched) == 0 && it.is_free && !it.is_default
+        && !it.is_in_fork && size(many(reads.?pulls.?items)) <= 1
+        && many(reads.?scheduling.?items).all(event, reads.scheduling.items.exists(cancel,
+          cancel.type == "pull_cancel_scheduled_merge" && cancel.id >= event.id)) ? "none" : "person"}
     # A rule with braces or brackets is more than `matchesAny` can judge, so it counts for every new branch.
     grantable: >-
       ${reads.change.body.only_adds && size(reads.change.body.watched) == 0 && it.is_branch && !it.is_default
+        && !it.is_in_fork && size(many(reads.?pulls.?items)) <= 1
+        && many(reads.?scheduling.?items).all(event, reads.scheduling.items.exists(cancel,
+          cancel.type == "pull_cancel_scheduled_merge" && cancel.id >= event.id))
         && (it.is_free || !(it.is_absent
-          ? reads.rules.status == 200 && many(reads.rules.body).exists(r,
+          ? reads.rules.status != 200 || many(reads.rules.body).exists(r,
             r.rule_name.matches(r"[{\[\\]") || matchesAny(it.short_name.lowerAscii(), [r.rule_name.lowerAscii()]))
           : reads.branch.body.protected))}
     effect: >-
@@ -925,9 +980,19 @@ actions:
       - ${reads.change.body.lost.map(commit, it.short_name + " loses the commit " + commit)}
       - '${reads.change.body.deletes && !it.is_branch ? ["the release of " + it.short_name + ", if there is one, becomes a draft"] : []}'
       - >-
-        ${many(reads.?pulls.?items).filter(p, [p.head, p.base].exists(end, end.ref == it.short_name && end.repo_id == parent.it.id))
-          .map(p, "pull request " + string(p.number) + " is closed or retargeted")}
+        ${reads.change.body.deletes ? many(reads.?pulls.?items).map(p, "pull request " + string(p.number) + " is closed or retargeted")
+          : many(reads.?scheduling.?items).all(event, reads.scheduling.items.exists(cancel,
+            cancel.type == "pull_cancel_scheduled_merge" && cancel.id >= event.id)) ? []
+          : ["pull request " + string(reads.pulls.items[0].number) + " is scheduled to merge, and so takes this into "
+            + reads.pulls.items[0].base.ref]}
+    notes:
+      - '${it.is_in_fork ? ["It is in a fork, and ifmatch cannot tell whether a pull request elsewhere merges it by itself."] : []}'
+      - >-
+        ${!reads.change.body.deletes && size(many(reads.?pulls.?items)) > 1
+          ? ["Several pull requests come from it, and ifmatch cannot tell whether one is scheduled to merge."] : []}
+      - '${reads.?rules.?status.orValue(200) != 200 ? ["The token may not read whether a protection rule covers this name."] : []}'
     facts:
+      at: '${size(reads.change.body.gained) == 0 ? optional.ofNonZeroValue(reads.change.body.tip) : optional.none()}'
       commits: ${reads.change.body.gained}
       files: ${reads.change.body.files}
     diff: ${reads.change.body.watched}

@@ -34,7 +34,7 @@ reads:
       mergeable: true
       user: { login: dana }
       head: { label: "acme:fix/cart", ref: fix/cart, sha: 5c1f0e7a9b3d44625c1f0e7a9b3d44625c1f0e7a }
-      base: { ref: main, repo: { id: 4242 } }
+      base: { ref: main, sha: 77aa00bb11cc22dd77aa00bb11cc22dd77aa00bb, repo: { id: 4242 } }
   GET /repos/acme/shop/releases/40:
     body: &release
       id: 40
@@ -73,7 +73,7 @@ reads:
         refs/heads/fix/cart: 5c1f0e7a9b3d44625c1f0e7a9b3d44625c1f0e7a
         refs/heads/main: 77aa00bb11cc22dd77aa00bb11cc22dd77aa00bb
   POST /acme/shop.git/git-upload-pack compare:
-    body: { doubt: "", deletes: false, only_adds: true, gained: [9e8d7c6b5a Round the tax], lost: [], files: [], watched: [] }
+    body: { doubt: "", deletes: false, only_adds: true, tip: "", gained: [9e8d7c6b5a Round the tax], lost: [], files: [], watched: [] }
 
 actions:
   create_issue:

@@ -99,6 +99,8 @@ resources:
         # In an empty repository, the first branch becomes the default.
         is_default: >-
           ${name == "refs/heads/" + parent.it.default_branch || !(("refs/heads/" + parent.it.default_branch) in body.refs)}
+        # A fork's branch may already have a pull request in another repository.
+        is_in_fork: ${parent.it.?fork.orValue(false) && name.startsWith("refs/heads/") && name in body.refs}
         is_free: ${matchesAny(name, settings.push_freely.map(pattern, "refs/heads/" + pattern))}
     is: path
     id: none
@@ -414,7 +416,7 @@ actions:
     # Bots take such lines as `/deploy` and `@bot merge` for commands.
     grantable: >-
       ${parent.it.private && parent.it.?visibility.orValue("private") == "private"
-        && !args.?body.orValue("").matches(r"(?m)^\s*[/@]\w")}
+        && !args.?body.orValue("").matches(r"(?mi)^\s*([/@]\w|(atlantis|bors|digger|terraform|terrateam)\s)")}
     undo:
       action: close_issue
       args: &new_number { owner: "${parent.parent.name}", repo: "${parent.name}", number: "${answer.body.number}" }
@@ -449,7 +451,7 @@ actions:
       Comments on number ${target.id} in the ${parent.it.private ? "private" : "public"} repository ${parent.it.full_name}.
     reversible: true
     grantable: >-
-      ${parent.it.private && parent.it.?visibility.orValue("private") == "private" && !args.body.matches(r"(?m)^\s*[/@]\w")}
+      ${parent.it.private && parent.it.?visibility.orValue("private") == "private" && !args.body.matches(r"(?mi)^\s*([/@]\w|(atlantis|bors|digger|terraform|terrateam)\s)")}
     undo:
       action: delete_comment
       args: { owner: "${parent.parent.name}", repo: "${parent.name}", id: "${answer.body.id}" }
@@ -525,7 +527,7 @@ actions:
     # CI runs a pull request by the configuration in its head, often with the repository's secrets.
     grantable: >-
       ${parent.it.private && parent.it.?visibility.orValue("private") == "private"
-        && !args.?body.orValue("").matches(r"(?m)^\s*[/@]\w")
+        && !args.?body.orValue("").matches(r"(?mi)^\s*([/@]\w|(atlantis|bors|digger|terraform|terrateam)\s)")
         && has(reads.change) && reads.change.body.only_adds && size(reads.change.body.watched) == 0}
     undo:
       action: close_pull_request
@@ -567,6 +569,7 @@ actions:
         message: it is a pull request; use close_pull_request
     effect: Closes issue ${target.id} of ${parent.it.full_name}.
     reversible: true
+    grantable: ${parent.it.private && parent.it.?visibility.orValue("private") == "private"}
     cascade: *notifies
     facts: &by_whom
       author: *author
@@ -904,6 +907,13 @@ actions:
           - *graphql_throttled
           - when: ${status == 404}
             then: accepted
+      change:
+        when: >-
+          ${has(reads.queue) && it.state == "open"
+            && !many(reads.queue.?body.?data).exists(data, data.repository.pullRequest.isMergeQueueEnabled)}
+        path: *repository
+        git:
+          compare: { old: *zeros, new: "${target.version}", base: "${it.base.sha}" }
     require:
       - *is_open
       - check: ${size(many(it.?stack)) == 0}
@@ -923,7 +933,14 @@ actions:
       - the issues that it closes
       - whatever a push to that branch sets off
       - '${parent.it.?delete_branch_on_merge.orValue(false) ? ["the branch " + it.head.ref] : []}'
-    facts: *by_whom
+    facts:
+      author: *author
+      commits: ${reads.?change.?body.?gained}
+      files: ${reads.?change.?body.?files}
+    notes:
+      - ${many(reads.?change.?body.?doubt).filter(doubt, doubt != "").map(doubt, "ifmatch cannot tell what it holds, since " + doubt + ".")}
+      - '${it.?mergeable_state.orValue("") == "unstable" ? ["A check has failed or is still running."] : []}'
+      - ${many(it.?html_url).map(url, "Its diff is at " + url + "/files")}
     guard:
       json:
         sha: ${target.version}
@@ -1042,10 +1059,10 @@ actions:
     # Auto-merge stays on when someone with write access pushes, so the commits would reach the pull request's base.
     approval: >-
       ${reads.change.body.only_adds && size(reads.change.body.watched) == 0 && it.is_free && !it.is_default
-        && many(reads.?from.?items).all(p, p.?auto_merge.orValue(null) == null) ? "none" : "person"}
+        && !it.is_in_fork && many(reads.?from.?items).all(p, p.?auto_merge.orValue(null) == null) ? "none" : "person"}
     grantable: >-
       ${reads.change.body.only_adds && size(reads.change.body.watched) == 0 && it.is_branch && !it.is_default
-        && many(reads.?from.?items).all(p, p.?auto_merge.orValue(null) == null)
+        && !it.is_in_fork && many(reads.?from.?items).all(p, p.?auto_merge.orValue(null) == null)
         && (it.is_free || !(it.is_absent ? reads.rules.status == 200 && size(reads.rules.body) > 0 : reads.branch.body.protected))}
     effect: >-
       ${(reads.change.body.deletes ? "Deletes" : it.is_absent ? "Creates" : !it.is_branch ? "Moves"
@@ -1079,7 +1096,9 @@ actions:
           ? (many(reads.?from.?items) + many(reads.?into.?items)).map(p, "pull request " + string(p.number) + " is closed or retargeted")
           : many(reads.?from.?items).filter(p, p.?auto_merge.orValue(null) != null)
             .map(p, "pull request " + string(p.number) + " has auto-merge on, and so takes this into " + p.base.ref)}
+    notes: '${it.is_in_fork ? ["It is in a fork, and ifmatch cannot tell whether a pull request elsewhere merges it by itself."] : []}'
     facts:
+      at: '${size(reads.change.body.gained) == 0 ? optional.ofNonZeroValue(reads.change.body.tip) : optional.none()}'
       commits: ${reads.change.body.gained}
       files: ${reads.change.body.files}
     diff: ${reads.change.body.watched}

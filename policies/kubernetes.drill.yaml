@@ -245,5 +245,9 @@ actions:
     answer: &rewritten { body: { metadata: { resourceVersion: "811" } } }
     after:
       GET /api/v1/namespaces/shop/secrets/store-db: *rewritten
+    cases:
+      - name: the chart writes back a value that it looked up
+        args: { string_data: { password: (withheld by ifmatch) } }
+        expect: requirement_failed
   helm_delete_secret:
     args: { namespace: shop, name: store-db }

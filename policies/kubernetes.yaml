@@ -114,7 +114,7 @@ resources:
     version: ${it.metadata.resourceVersion}
     state: ${it.status.phase}
 
-  scope:
+  namespace_or_cluster:
     description: A namespace, or (cluster) for the kinds that have none.
     same_as: { resource: namespace }
     allow: ${settings.namespaces + ["(cluster)"]}
@@ -128,7 +128,7 @@ resources:
     description: An apiVersion and a plural, such as apps/v1/deployments, as the server's discovery describes it.
     names_a_type: true
     parent:
-      resource: scope
+      resource: namespace_or_cluster
       arg: namespace
       proof: ${it.namespaced == (parent.name != "(cluster)")}
     # No setting opens Secrets to the operations on any kind. Helm's are resources of their own.
@@ -198,6 +198,9 @@ resources:
         apiVersion: ${body.apiVersion}
         kind: ${body.kind}
         type: ${body.type}
+        # Without the keys, a chart that keeps a password through `lookup` would make a new one.
+        data: >-
+          ${zip(body.?data.orValue({}).map(key, key), body.?data.orValue({}).map(key, base64.encode(b"(withheld by ifmatch)")))}
         metadata:
           name: ${body.metadata.name}
           namespace: ${body.metadata.namespace}
@@ -491,7 +494,10 @@ actions:
     cascade: &job_cascade ["its pods, with their logs", *dependents]
     facts: &generation
       generation: ${it.metadata.generation}
-      labels: ${it.metadata.?labels}
+      # A job's own name and uid are on the card already.
+      labels: >-
+        ${has(it.metadata.labels) ? optional.of(withoutFields(it.metadata.labels,
+          ["job-name", "controller-uid", '"batch.kubernetes.io/job-name"', '"batch.kubernetes.io/controller-uid"'])) : optional.none()}
     compare_version: false
     guard: *preconditions
     request: &delete_job
@@ -759,6 +765,9 @@ actions:
       - >-
         ${prepared.scales_down && many(it.spec.template.spec.?volumes).exists(v, has(v.ephemeral))
           ? ["the ephemeral volumes of the pods that are scaled away, with their claims and data"] : []}
+      - >-
+        ${prepared.changed.exists(field, field.startsWith("spec.template."))
+          ? prepared.lost_with_pods.map(name, "the files in the volume " + name + " of each pod that is replaced") : []}
     # What has a status gets a new resourceVersion with every report, so only its generation and the diff are compared.
     facts: &revision
       generation: &any_generation ${it.metadata.?generation}
@@ -865,8 +874,9 @@ actions:
                 (prepared.what_a_pod_runs + prepared.rest_of_a_plain_pod).map(field, prepared.pod + field)
                   + prepared.plain_pod_annotations.map(key, prepared.pod_annotations + key)))
               .exists(field, field.startsWith(prepared.pod) || field.startsWith(prepared.pod_annotations))}
-        # A changed template replaces the pods, and an ephemeral volume's claim is deleted with its pod.
-        rolls_out_safely: ${prepared.is_workload && !many(body.spec.?template.?spec.?volumes).exists(v, has(v.ephemeral))}
+        # A changed template replaces the pods, and some volumes are deleted with their pod.
+        lost_with_pods: ${many(it.?spec.?template.?spec.?volumes).filter(v, has(v.ephemeral) || has(v.emptyDir)).map(v, v.name)}
+        rolls_out_safely: ${prepared.is_workload && size(prepared.lost_with_pods) == 0}
         # A StatefulSet that starts at another ordinal drops pods too.
         scales_down: >-
           ${parent.it.resource in ["deployments.apps", "replicasets.apps", "statefulsets.apps", "replicationcontrollers"]
@@ -885,8 +895,11 @@ actions:
           - '${parent.it.resource == "configmaps" ? ["data", "binaryData"] : []}'
           - '${prepared.scales_safely ? ["spec.replicas"] : []}'
           - '${prepared.rolls_out_safely ? [prepared.pod + "containers[].resources"] : []}'
-          - '${prepared.has_plain_pod ? prepared.what_a_pod_runs.map(field, prepared.pod + field) : []}'
-          - '${prepared.has_plain_pod ? ["spec.template.metadata.labels"] : []}'
+          - >-
+            ${prepared.has_plain_pod && prepared.rolls_out_safely
+              ? prepared.what_a_pod_runs.map(field, prepared.pod + field) + ["spec.template.metadata.labels",
+                'spec.template.metadata.annotations."kubectl.kubernetes.io/restartedAt"', 'spec.template.metadata.annotations."checksum/*"']
+              : []}
         is_grantable_kind: ${parent.it.resource in parent.it.ordinary_kinds}
         other_object_fields: &other_object_fields >-
           ${changedFields(withoutFields(prepared.before, prepared.grantable_fields.flatten()),
@@ -1338,7 +1351,7 @@ actions:
 
   kubectl_openapi:
     adapter: kubectl
-    get: scope
+    get: namespace_or_cluster
     rename: *as_namespace
     params:
       document: { type: string, pattern: "v2|v3(/[a-z0-9.-]+){0,3}" }
@@ -1406,7 +1419,7 @@ actions:
 
   kubectl_can_i:
     adapter: kubectl
-    get: scope
+    get: namespace_or_cluster
     rename: *as_namespace
     params:
       verb: *optional_text
@@ -1485,6 +1498,9 @@ actions:
       Each object that Helm then changes is asked for by itself.
     reversible: true
     grantable: true
+    notes:
+      - To read each object's diff, approve only this, and grant at the last object's card.
+      - To be asked only about what no grant covers, grant now for the whole service.
     cascade: none
     guard: conflict
     request:
@@ -1551,9 +1567,13 @@ actions:
       field_manager: *field_manager
       field_validation: *field_validation
     must_match: none
-    require: &of_a_listed_release
+    require: &may_write_secret
       - check: ${args.annotations[?"meta.helm.sh/release-name"].orValue("") in settings.helm_releases}
         message: it would not belong to one of `helm_releases`
+      - check: >-
+          ${!(args.?data.orValue({}).map(key, "%s".format([base64.decode(args.data[key])]))
+            + args.?string_data.orValue({}).map(key, args.string_data[key])).exists(value, value.contains("(withheld by ifmatch)"))}
+        message: the chart keeps a value through `lookup`, which agents cannot read; give it as a value, or have a person upgrade
     effect: Overwrites the Secret ${target.name} with values that no card shows. They may be the ones that it has now.
     reversible: false
     cascade: [the values that it has now]
@@ -1576,7 +1596,7 @@ actions:
     result: ${it}
     if_missing:
       must_match: none
-      require: *of_a_listed_release
+      require: *may_write_secret
       effect: Creates the Secret ${target.name}, with values that no card shows.
       reversible: true
       cascade: none

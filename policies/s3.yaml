@@ -232,7 +232,7 @@ actions:
       effect: Creates ${target.name} in the bucket ${parent.name}.
       reversible: true
       # Up to 100 MiB, since storage costs money.
-      grantable: ${args.content.bytes <= 104857600 && parent.it.versioning != "suspended"}
+      grantable: ${args.content.bytes <= 104857600 && parent.it.versioning in ["enabled", "off", "disabled"]}
       undo:
         action: delete_object
         args: &itself { bucket: "${parent.name}", name: "${target.name}" }
@@ -240,7 +240,9 @@ actions:
         note: Deletes the object again.
       # A key that seems absent may have a null version under a delete marker.
       cascade: &hidden_null_version >-
-        ${parent.it.versioning == "suspended" ? ["any null version that a delete marker hides, since versioning is suspended"] : []}
+        ${parent.it.versioning == "suspended" ? ["any null version that a delete marker hides, since versioning is suspended"]
+          : parent.it.versioning == "unknown" ? ["any null version that a delete marker hides, if versioning is suspended, which could not be told"]
+          : []}
       diff: { before: "", after: "${args.content}" }
       guard: if-none-match
       request:
@@ -275,6 +277,7 @@ actions:
       headers:
         If-Match: ${target.version}
         x-amz-copy-source-if-match: ${source.version}
+      enforced: &is_aws ${settings.url == ""}
     request: &copy
       method: PUT
       path: /${parent.name}/${segments(target.name)}
@@ -296,13 +299,14 @@ actions:
       effect: Creates ${target.name} in the bucket ${parent.name}, as a copy of ${source.name}.
       reversible: true
       # Only on AWS: MinIO ignores this guard, so a copy could overwrite what has just been written.
-      grantable: ${source.it.bytes <= 104857600 && settings.url == "" && parent.it.versioning != "suspended"}
+      grantable: ${source.it.bytes <= 104857600 && settings.url == "" && parent.it.versioning in ["enabled", "off", "disabled"]}
       undo: &delete_again { action: delete_object, args: *itself, note: Deletes the object again. }
       cascade: *hidden_null_version
       guard:
         headers:
           If-None-Match: "*"
           x-amz-copy-source-if-match: ${source.version}
+        enforced: *is_aws
       request: *copy
       done: *copied
 
@@ -346,7 +350,7 @@ actions:
     guard:
       headers:
         If-Match: ${target.version}
-      enforced: &is_aws ${settings.url == ""}
+      enforced: *is_aws
     request: &copy_version
       method: PUT
       path: /${parent.name}/${segmentsWithEmpty(target.name)}

@@ -23,6 +23,9 @@ fn aws() -> Mock {
         let key = request.path().strip_prefix("/data/").unwrap_or_default();
         match &*request.method {
             _ if request.path() == "/far" => Reply::empty(301).with("x-amz-bucket-region", "ap-south-1"),
+            "GET" if request.path() == "/closed" => {
+                Reply::text(403, "<Error><Code>AccessDenied</Code></Error>".into())
+            }
             "GET" if request.query("versioning").is_some() => {
                 Reply::text(200, "<VersioningConfiguration/>".into())
             }
@@ -50,7 +53,7 @@ fn aws() -> Mock {
 }
 
 fn guarding(aws: &Mock, account_id: &str) -> Proxy {
-    let settings = [("url", &*aws.origin), ("buckets", "data,far"), ("account_id", account_id)];
+    let settings = [("url", &*aws.origin), ("buckets", "data,far,closed"), ("account_id", account_id)];
     guarded("s3", &settings, r#"{"access_key_id": "key-for-tests", "secret_access_key": "secret-for-tests"}"#)
 }
 
@@ -81,4 +84,17 @@ fn a_doubled_slash_is_deleted_and_a_redirect_names_the_region() {
     assert_eq!(each(&proxy.reads("s3.list_objects", with("prefix", ""))["objects"], "key"), ["logs/../x"]);
     proxy.call("s3.list_objects", json!({ "bucket": "far" })).refused("upstream_error").says("ap-south-1");
     assert!(aws.requests().iter().all(|request| request.header("x-amz-expected-bucket-owner").is_none()));
+}
+
+#[test]
+fn a_new_key_is_grantable_only_where_versioning_is_known() {
+    let aws = aws();
+    let proxy = guarding(&aws, "");
+    let card = |bucket: &str| {
+        proxy.card_for(
+            "s3.put_object",
+            &json!({ "bucket": bucket, "name": "new", "content": { "text": "a" } }),
+        )
+    };
+    assert_eq!((&card("data")["grantable"], &card("closed")["grantable"]), (&json!(true), &Value::Null));
 }

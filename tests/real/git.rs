@@ -21,21 +21,21 @@ const PRELUDE: &str = r#"
 "#;
 
 /// An agent with a clone of the owner's `site`, which may push to `agent/*` freely.
-struct Agent {
-    owner: Owner,
+pub struct Agent {
+    pub owner: Owner,
     proxy: Proxy,
     folder: tempfile::TempDir,
     flags: Vec<&'static str>,
 }
 
 impl Agent {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let owner = Owner::create();
         let url = owner.server["BASE_URL"].to_owned();
         Self::of(owner, &url, &[])
     }
 
-    fn of(owner: Owner, url: &str, flags: &[&'static str]) -> Self {
+    pub fn of(owner: Owner, url: &str, flags: &[&'static str]) -> Self {
         let settings = [("url", url), ("owners", &owner.name), ("push_freely", "agent/*, m*")];
         let proxy = guarded("gitea", &settings, &owner.token);
         let agent = Self { owner, proxy, folder: tempfile::tempdir().unwrap(), flags: flags.to_vec() };
@@ -67,12 +67,12 @@ impl Agent {
     }
 
     #[track_caller]
-    fn unasked(&self, script: &str) -> Ran {
+    pub fn unasked(&self, script: &str) -> Ran {
         self.run(script, deny).with_no_card()
     }
 
     #[track_caller]
-    fn one_card(&self, script: &str, decide: impl FnMut(&Value) -> Value) -> Value {
+    pub fn one_card(&self, script: &str, decide: impl FnMut(&Value) -> Value) -> Value {
         self.run(script, decide).only_card()
     }
 
@@ -84,7 +84,7 @@ impl Agent {
         exact.map_or(ZERO, |one| one["object"]["sha"].as_str().unwrap()).to_owned()
     }
 
-    fn local(&self, revision: &str) -> String {
+    pub fn local(&self, revision: &str) -> String {
         let mut git = self.proxy.command_of("git");
         Ran::of(git.args(["rev-parse", revision]).current_dir(self.workspace().join("site")), "")
             .stdout
@@ -104,7 +104,7 @@ fn subjects(lines: &Value) -> Vec<&str> {
 }
 
 #[track_caller]
-fn assert_says(text: &Value, words: &str) {
+pub fn assert_says(text: &Value, words: &str) {
     assert!(text.to_string().contains(words), "no `{words}` in {text}");
 }
 

@@ -24,12 +24,7 @@ impl Owner {
         let (server, name) = (Server::named("gitea"), format!("org{}", fastrand::u32(..)));
         let user = add_user(&server);
         server.must("POST", &format!("/api/v1/admin/users/{user}/orgs"), json!({ "username": name }));
-        let basic = format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{PASSWORD}")));
-        let wanted = json!({ "name": "ifmatch", "scopes": ["write:repository", "write:issue", "read:user"] });
-        let url = format!("{}/api/v1/users/{user}/tokens", &server["BASE_URL"]);
-        let headers = [("authorization", &*basic), ("content-type", "application/json")];
-        let token =
-            server.client.request("POST", &url, &headers, wanted.to_string()).unwrap().str("sha1").to_owned();
+        let token = token_of(&server, &user);
         let owner = Self { server, name, user, token };
         owner.add_repo();
         owner
@@ -88,7 +83,15 @@ impl Owner {
     }
 }
 
-fn add_user(server: &Server) -> String {
+pub fn token_of(server: &Server, user: &str) -> String {
+    let basic = format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{PASSWORD}")));
+    let wanted = json!({ "name": "ifmatch", "scopes": ["write:repository", "write:issue", "read:user"] });
+    let url = format!("{}/api/v1/users/{user}/tokens", &server["BASE_URL"]);
+    let headers = [("authorization", &*basic), ("content-type", "application/json")];
+    server.client.request("POST", &url, &headers, wanted.to_string()).unwrap().str("sha1").to_owned()
+}
+
+pub fn add_user(server: &Server) -> String {
     let name = format!("user{}", fastrand::u32(..));
     let user = json!({ "username": name, "email": format!("{name}@example.invalid"), "password": PASSWORD, "must_change_password": false });
     server.must("POST", "/api/v1/admin/users", user);
@@ -240,6 +243,12 @@ fn a_pull_request_is_merged_only_at_the_approved_commit() {
     owner.open_pull();
     assert_eq!(each(&owner.list(&proxy, "pull_requests"), "number"), ["1"]);
     let args = owner.in_repo("number", 1);
+    let head = owner.must("GET", "/pulls/1", Value::Null)["head"]["sha"].as_str().unwrap().to_owned();
+    owner.must("POST", &format!("/statuses/{head}"), json!({ "context": "lint", "state": "failure" }));
+    let card = proxy.card_for("gitea.merge_pull_request", &args);
+    assert!(card["facts"]["commits"][0].as_str().unwrap().starts_with(&head[..10]), "{card}");
+    assert!(card["facts"]["files"][0].as_str().unwrap().starts_with("adds "), "{card}");
+    assert!(card["notes"].to_string().contains("The check lint says: failure."), "{card}");
     proxy.stops("gitea.merge_pull_request", &args, || owner.await_pull(&owner.commit("fix/typo")));
 
     // Gitea may begin another check at any time, and answers 405 until it ends.
@@ -247,7 +256,7 @@ fn a_pull_request_is_merged_only_at_the_approved_commit() {
         eventually("Gitea is not checking", || {
             before();
             Some(proxy.carry_out("gitea.merge_pull_request", args.clone()))
-                .filter(|answer| !answer.text.contains("answered 405"))
+                .filter(|answer| answer["status"] != "failed" || answer["permanent"] == true)
         })
     };
     let push_meanwhile = || {
@@ -353,6 +362,7 @@ fn a_grant_covers_daily_work_in_a_private_repository_unless_it_may_run_something
         assert!(card["grantable"].is_null() && card["effect"].as_str().unwrap().contains(words), "{card}");
     };
     own_card("gitea.comment", comment("Done.\n/deploy production"), "private");
+    own_card("gitea.comment", comment("Atlantis apply"), "private");
     let mut command = owner.in_repo("title", "Please");
     command["body"] = "@bot fix this".into();
     own_card("gitea.create_issue", command, "private");

@@ -40,6 +40,18 @@ fn answer(folder: &Path, request: &Request) -> Reply {
         ["api", "v3", "repos", _, _, "pulls"] if request.query("head").is_some() => {
             json!([{ "number": 3, "auto_merge": null }])
         }
+        ["api", "v3", "repos", _, _, "pulls", "3"] => {
+            let tip = |name: &str| {
+                git(folder, &format!("git -C site.git rev-parse {name}")).stdout.trim().to_owned()
+            };
+            json!({
+                "number": 3, "title": "T", "state": "open", "merged": false, "user": { "login": "mona" },
+                "mergeable": true, "mergeable_state": "unstable",
+                "head": { "sha": tip("agent/a"), "ref": "agent/a", "label": "acme:agent/a" },
+                "base": { "sha": tip("main"), "ref": "main", "repo": { "id": 70 } },
+            })
+        }
+        ["api", "v3", "graphql"] => return Reply::empty(404),
         ["api", "v3", "repos", _, _, "pulls" | "rules", ..] => json!([]),
         ["api", "v3", "repos", _, _, "branches", name @ ..] => {
             let name = name.join("/");
@@ -104,6 +116,10 @@ fn git_works_and_a_delete_that_lost_a_race_is_stale() {
     );
     let pull = json!({ "owner": "acme", "repo": "site", "title": "T", "head": "agent/a", "base": "main" });
     assert_eq!(proxy.card_for("github.create_pull_request", &pull)["grantable"], true);
+    let merge =
+        proxy.card_for("github.merge_pull_request", &json!({ "owner": "acme", "repo": "site", "number": 3 }));
+    assert_eq!(merge["facts"]["commits"], json!([format!("{} second", &tip[..10])]));
+    assert_eq!(merge["notes"], json!(["A check has failed or is still running."]));
     let copy = json!({ "owner": "acme", "repo": "site", "name": "copy", "commit": tip });
     assert_eq!(
         proxy.works("github.create_branch", &copy)["facts"]["commits"][0],

@@ -85,3 +85,23 @@ fn a_charts_secret_is_written_and_no_secrets_value_is_shown_or_logged() {
     agent.run("helm uninstall shop", approve);
     assert!(!namespace.has("secrets", "shop-db") && namespace.has("secrets", "shop-admin"));
 }
+
+#[test]
+fn a_password_that_a_chart_keeps_through_lookup_is_not_replaced() {
+    let agent = Agent::with(&[("helm_releases", "shop")]);
+    let secret = r#"
+        {{ $old := lookup "v1" "Secret" .Release.Namespace "shop-db" }}
+        apiVersion: v1
+        kind: Secret
+        metadata:
+          name: shop-db
+        data:
+          password: {{ dig "data" "password" (randAlphaNum 16 | b64enc) $old }}"#;
+    fs::create_dir_all(agent.path("chart/templates")).unwrap();
+    fs::write(agent.path("chart/Chart.yaml"), "apiVersion: v2\nname: chart\nversion: 1.0.0\n").unwrap();
+    fs::write(agent.path("chart/templates/secret.yaml"), secret).unwrap();
+    agent.run("helm install shop chart", grant_if_possible);
+    let installed = agent.namespace.get("secrets", "shop-db");
+    agent.run("refused helm upgrade shop chart", grant_if_possible).ran.says("through `lookup`");
+    assert_eq!(agent.namespace.get("secrets", "shop-db"), installed);
+}

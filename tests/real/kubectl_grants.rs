@@ -127,11 +127,24 @@ fn only_listed_fields_are_grantable_and_a_card_names_the_rest() {
     }
 
     let claim = json!({ "spec": { "accessModes": ["ReadWriteOnce"], "resources": { "requests": { "storage": "1Gi" } } } });
-    let mut scratch = manifest("deployments", "scratch");
-    scratch["spec"]["template"]["spec"]["volumes"] =
-        json!([{ "name": "v", "ephemeral": { "volumeClaimTemplate": claim } }]);
-    namespace.server.must("POST", &namespace.path("deployments"), scratch);
-    assert_card("apps/v1/deployments", "scratch", &limits, "resources.limits");
+    let annotated =
+        |key: &str| json!({ "spec": { "template": { "metadata": { "annotations": { key: "1" } } } } });
+    let restart = annotated("kubectl.kubernetes.io/restartedAt");
+    assert_card("apps/v1/deployments", "web", &restart, "");
+    assert_card("apps/v1/deployments", "web", &annotated("checksum/config"), "");
+    for (name, volume) in [
+        ("claim", json!({ "name": "v", "ephemeral": { "volumeClaimTemplate": claim } })),
+        ("scratch", json!({ "name": "v", "emptyDir": {} })),
+    ] {
+        let mut deployment = manifest("deployments", name);
+        deployment["spec"]["template"]["spec"]["volumes"] = json!([volume]);
+        namespace.server.must("POST", &namespace.path("deployments"), deployment);
+        assert_card("apps/v1/deployments", name, &limits, "resources.limits");
+        assert_card("apps/v1/deployments", name, &new_image, "image");
+        assert_card("apps/v1/deployments", name, &restart, "restartedAt");
+        let card = agent.card_for_patch("apps/v1/deployments", name, new_image.clone());
+        assert_cascade(&card, "the files in the volume v");
+    }
 }
 
 #[test]

@@ -15,6 +15,7 @@ mod stand_in;
 
 mod azure_blob;
 mod git;
+mod git_cards;
 mod gitea;
 mod github_git;
 mod github_schemas;

@@ -214,7 +214,8 @@ fn describe_rule(call: &Call, select: &Select) -> Result<String, Refusal> {
         )));
     }
     let with = if given.is_empty() { String::new() } else { format!(", with {}", Value::from(given)) };
-    Ok(format!("{}: {}{with}", call.operation.action.name, select.filter.source()))
+    let on_one_line: Vec<_> = select.filter.source().lines().map(str::trim).collect();
+    Ok(format!("{}: {}{with}", call.operation.action.name, on_one_line.join(" ")))
 }
 
 fn is_blank(value: &Value) -> bool {

@@ -77,7 +77,7 @@ pub const PACKS: &[Pack] = &[
         required: &["buckets"],
         secret: "JSON on one line, with `access_key_id`, `secret_access_key` and perhaps `session_token`",
         privileges: "s3:ListBucket on these buckets, and s3:GetObject, s3:PutObject and s3:DeleteObject on their \
-                     objects, or on one prefix. For cards to say what a bucket keeps, also s3:GetBucketVersioning. \
+                     objects, or on one prefix. For grants, and for cards to say what a bucket keeps, also s3:GetBucketVersioning. \
                      To restore versions, also s3:ListBucketVersions, s3:GetObjectVersion, \
                      s3:GetObjectVersionTagging and s3:PutObjectTagging",
     },

@@ -132,7 +132,7 @@ impl Trials<'_> {
             findings.push(self.refused(&args, &fixture, &["ambiguous_target"]).await?);
         }
         findings.push(Finding::NotApplicable(match target.resource.address {
-            Key::Name => format!("a {}'s name is its address, so no two share one", target.kind()),
+            Key::Name => format!("each {}'s name is its address, so no two share one", target.kind()),
             Key::Id => format!("a {} is never looked up by name", target.kind()),
         }));
         Ok(Finding::worst(findings))

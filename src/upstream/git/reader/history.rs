@@ -77,6 +77,10 @@ pub fn fork(
     }
 }
 
+pub fn line(id: ObjectId, subject: &str) -> String {
+    format!("{} {subject}", id.to_hex_with_len(10))
+}
+
 /// Walks the pushed pack from `new`. A pack may also hold commits that `base` has, and the walk ends at those.
 fn only_in_pushed_pack(
     objects: &mut Objects<'_>,
@@ -118,7 +122,7 @@ impl Walk {
                 continue;
             };
             walk.commits.push(id);
-            walk.lines.push(format!("{} {}", id.to_hex_with_len(10), commit.subject));
+            walk.lines.push(line(id, &commit.subject));
             walk.has_root |= commit.parents.is_empty();
             walk.parents.extend(&commit.parents);
             waiting.extend(commit.parents.into_iter().filter(|parent| seen.insert(*parent)));

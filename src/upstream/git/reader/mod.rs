@@ -49,6 +49,8 @@ pub struct Comparison {
     pub doubt: String,
     /// The ref is created, or its old commit is among the new one's ancestors.
     only_adds: bool,
+    /// The commit that the new value leads to, through any annotated tags.
+    tip: String,
     gained: Vec<String>,
     lost: Vec<String>,
     files: Vec<String>,
@@ -132,7 +134,8 @@ impl Comparison {
             return Ok(Self { lost: lost.unwrap_or_default(), ..Self::default() });
         };
         let gained = history::gained(objects, new, base)?;
-        let mut comparison = Self { only_adds: true, ..Self::default() };
+        let tip = history::line(new, &objects.commit(new)?.subject);
+        let mut comparison = Self { only_adds: true, tip: shortened(tip), ..Self::default() };
         if let Some(old) = old
             && !gained.walk.boundary.contains(&old)
         {
@@ -168,16 +171,12 @@ impl Server {
 }
 
 impl Lines {
-    fn push(&mut self, mut line: String) {
+    fn push(&mut self, line: String) {
         if self.kept.len() == MOST_LINES {
             self.more += 1;
             return;
         }
-        if line.len() > LONGEST_LINE {
-            line.truncate(line.floor_char_boundary(LONGEST_LINE));
-            line.push('…');
-        }
-        self.kept.push(line);
+        self.kept.push(shortened(line));
     }
 
     fn finish(mut self) -> Vec<String> {
@@ -186,4 +185,12 @@ impl Lines {
         }
         self.kept
     }
+}
+
+fn shortened(mut line: String) -> String {
+    if line.len() > LONGEST_LINE {
+        line.truncate(line.floor_char_boundary(LONGEST_LINE));
+        line.push('…');
+    }
+    line
 }
