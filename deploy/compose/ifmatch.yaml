@@ -9,7 +9,7 @@ policies: policies
 
 secrets:
   github:
-    origins: [https://api.github.com]
+    origins: [https://api.github.com, https://github.com]
     file: /run/secrets/github
 agents:
   assistant:

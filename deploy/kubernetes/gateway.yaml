@@ -25,7 +25,7 @@ data:
     policies: /etc/ifmatch/policies
     secrets:
       github:
-        origins: [https://api.github.com]
+        origins: [https://api.github.com, https://github.com]
         file: /run/ifmatch/own/github
     agents:
       assistant:
@@ -79,7 +79,7 @@ spec:
             matchLabels: { app: ifmatch }
       containers:
         - name: ifmatch
-          image: registry.example/ifmatch:0.1.0
+          image: registry.example/ifmatch:0.2.0
           args: [serve, --config, /etc/ifmatch/settings/ifmatch.yaml]
           env:
             - { name: IFMATCH_HOME, value: /var/lib/ifmatch/home }

@@ -122,7 +122,7 @@ spec:
       # A sidecar: it is ready before the agent starts, and stops after it.
       initContainers:
         - name: ifmatch
-          image: registry.example/ifmatch:0.1.0
+          image: registry.example/ifmatch:0.2.0
           restartPolicy: Always
           args: [serve, --config, /etc/ifmatch/settings/ifmatch.yaml, --policies, /etc/ifmatch/policies]
           env:
