@@ -5,23 +5,14 @@ import os
 import re
 import shlex
 import subprocess
-import sys
 import urllib.request
 from contextlib import ExitStack
 from itertools import pairwise
 from pathlib import Path
 
-import pexpect
+from terminal import CARD, PASSPHRASE, Terminal, commands
 
 GITEA_URL, GITEA_TOKEN = os.environ.pop("GITEA_URL"), os.environ.pop("GITEA_TOKEN")
-PASSPHRASE = "only for this test"
-CARD = r"\[s\]kip\? "
-
-
-def commands(markdown):
-    """The lines of its shell blocks, less those for cargo, which .ci/run runs."""
-    lines = "".join(re.findall(r"```sh\n(.*?)```", markdown, re.DOTALL)).splitlines()
-    return [line for line in lines if line and not line.startswith("cargo ")]
 
 
 def http(url, token, body=None):
@@ -37,41 +28,6 @@ def gitea(path, body=None):
 
 def branches():
     return sorted(branch["name"] for branch in gitea("/repos/acme/shop/branches"))
-
-
-class Terminal:
-    def __init__(self, line):
-        print(f"\n$ {line}")
-        self.child = pexpect.spawn("bash", ["-c", line], encoding="utf-8", timeout=60, dimensions=(100, 200))
-        self.child.logfile_read = self
-        self.screen = ""
-        cleanup.callback(self.child.close, force=True)
-
-    def write(self, text):
-        self.screen += text
-        sys.stdout.write(text)
-
-    def flush(self):
-        sys.stdout.flush()
-
-    def sees(self, pattern):
-        self.child.expect(pattern)
-        return self.child.match.group()
-
-    def answers(self, question, line, hidden=False):
-        self.sees(question)
-        assert not hidden or self.child.waitnoecho(), f"the answer to {question} would be shown"
-        self.child.sendline(line)
-        return self
-
-    def unlocks(self):
-        return self.answers("Passphrase: ", PASSPHRASE, hidden=True)
-
-    def ends(self):
-        self.child.expect(pexpect.EOF)
-        assert self.child.wait() == 0
-        assert GITEA_TOKEN not in self.screen and PASSPHRASE not in self.screen
-        return self.screen
 
 
 class McpClient:
@@ -115,6 +71,8 @@ def set_up(init, serve):
 def main():
     readme = commands(Path("README.md").read_text().split("## Guard a real API")[1].split("\n## ")[0])
     guide = commands(Path("docs/getting-started.md").read_text())
+    # The README's last command starts the agent, which tests/week does.
+    readme.pop()
     assert [shlex.split(line, comments=True) for line in readme] == [shlex.split(line) for line in guide[:2]]
     call, verify, show = guide[2:]
 
@@ -148,7 +106,7 @@ def main():
     trail = Terminal(show).unlocks().ends()
     assert len(re.findall(r"approved .*approver: robin", trail)) == len(re.findall(r"sending .*git-receive-pack", trail)) == 2
     server.child.sendintr()
-    server.ends()
+    assert GITEA_TOKEN not in server.ends() + agent.screen + trail
     stored = [path for path in Path.home().rglob("*") if path.is_file()]
     assert stored and not any(GITEA_TOKEN.encode() in path.read_bytes() for path in stored)
     print("\nthe README runs as written")

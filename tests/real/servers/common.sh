@@ -1,7 +1,8 @@
 # shellcheck shell=bash
 # Sourced by each launcher, which is run as `NAME DIR PORT`. A launcher installs its server if the
 # cache lacks it, starts it on loopback (on PORT and at most seven ports above), waits until it
-# answers, and writes its address and credentials to DIR/env. `stop DIR` ends it.
+# answers, and writes its address and credentials to DIR/env. `stop DIR` ends it. With INSTALL_ONLY set, it
+# starts nothing, so that the server can be started later where there is no network.
 set -euo pipefail
 
 if [ $# -ne 2 ]; then
@@ -58,6 +59,7 @@ make_certificates() {
 
 # start LABEL COMMAND...
 start() {
+  [ -z "${INSTALL_ONLY:-}" ] || { touch env && exit; }
   "${@:2}" </dev/null >"$1.log" 2>&1 &
   echo $! >>pids
 }
