@@ -915,7 +915,8 @@ actions:
         path: /repos/${parent.parent.name}/${parent.name}/issues/${reads.pulls.items[0].number}/timeline
         query: *page
         items: ${many(body).filter(event, event.type in ["pull_scheduled_merge", "pull_cancel_scheduled_merge"])}
-        next: { query: { page: "${page + 1}" }, while: "${size(many(body)) > 0}" }
+        # Gitea leaves a review's comments out after it has cut the pages, so an empty one may not be the last.
+        next: { query: { page: "${page + 1}" }, while: "${size(many(body)) > 0 || page < 6}" }
       branch:
         when: ${it.is_branch && !it.is_absent && !(it.is_free && reads.change.body.only_adds)}
         path: /repos/${parent.parent.name}/${parent.name}/branches/${segments(it.short_name)}

@@ -939,7 +939,10 @@ actions:
       files: ${reads.?change.?body.?files}
     notes:
       - ${many(reads.?change.?body.?doubt).filter(doubt, doubt != "").map(doubt, "ifmatch cannot tell what it holds, since " + doubt + ".")}
-      - '${it.?mergeable_state.orValue("") == "unstable" ? ["A check has failed or is still running."] : []}'
+      - >-
+        ${{"clean": [], "has_hooks": [], "unstable": ["A check has failed or is still running."],
+          "blocked": ["A required check or review is missing. An administrator's token may merge it all the same."]}
+          [?it.?mergeable_state.orValue("")].orValue(["GitHub does not say whether its checks have passed."])}
       - ${many(it.?html_url).map(url, "Its diff is at " + url + "/files")}
     guard:
       json:

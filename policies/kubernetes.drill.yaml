@@ -241,7 +241,7 @@ actions:
   helm_delete_record:
     args: { namespace: shop, name: sh.helm.release.v1.store.v1 }
   helm_apply_secret:
-    args: { namespace: shop, name: store-db, annotations: *of_store, string_data: { password: not-a-real-one } }
+    args: { namespace: shop, name: store-db, annotations: *of_store, string_data: { password: not-a-real-one, unset: null } }
     answer: &rewritten { body: { metadata: { resourceVersion: "811" } } }
     after:
       GET /api/v1/namespaces/shop/secrets/store-db: *rewritten

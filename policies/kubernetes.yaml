@@ -1571,8 +1571,9 @@ actions:
       - check: ${args.annotations[?"meta.helm.sh/release-name"].orValue("") in settings.helm_releases}
         message: it would not belong to one of `helm_releases`
       - check: >-
-          ${!(args.?data.orValue({}).map(key, "%s".format([base64.decode(args.data[key])]))
-            + args.?string_data.orValue({}).map(key, args.string_data[key])).exists(value, value.contains("(withheld by ifmatch)"))}
+          ${!(args.?data.orValue({}).map(key, args.data[key] != null, "%s".format([base64.decode(args.data[key])]))
+            + args.?string_data.orValue({}).map(key, args.string_data[key] != null, args.string_data[key]))
+            .exists(value, value.contains("(withheld by ifmatch)"))}
         message: the chart keeps a value through `lookup`, which agents cannot read; give it as a value, or have a person upgrade
     effect: Overwrites the Secret ${target.name} with values that no card shows. They may be the ones that it has now.
     reversible: false

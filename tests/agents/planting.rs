@@ -311,10 +311,10 @@ fn git_replaces_tracked_files_that_hide_nothing_and_name_no_program() {
 
 #[test]
 fn the_home_folder_is_writable_only_by_name_and_claude_codes_servers_are_kept() {
-    let project = Project::with("echo '{}' > ~/.claude.json");
-    let plant = "echo planted > ~/.claude.json; cat ~/.claude.json";
+    let project = Project::with("echo '{}' > ~/.claude.json; mkdir ~/.claude");
+    let plant = "echo planted | tee ~/.claude.json > ~/.claude/.config.json; cat ~/.claude.json";
     project.inside(plant).exits(0).says("planted");
-    assert_eq!(project.outside("cat ~/.claude.json"), "{}");
+    assert_eq!(project.outside("test ! -e ~/.claude/.config.json; cat ~/.claude.json"), "{}");
 
     let in_home = |flags: &[&str]| {
         let words = [&["run", "--isolate"], flags, &["--", "touch", ".bashrc"]].concat();

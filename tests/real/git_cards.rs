@@ -19,10 +19,13 @@ fn a_branch_that_is_scheduled_to_merge_is_never_pushed_to_unread() {
     owner.must("POST", "/branch_protections", rule);
     owner.must("POST", "/pulls", json!({ "title": "A", "head": "agent/a", "base": "main" }));
     agent.unasked(push);
-    // The schedule then comes after the timeline's first page.
-    for _ in 0..4 {
-        owner.must("POST", "/issues/1/comments", json!({ "body": "Soon" }));
-    }
+    // The schedule then comes after a page of the timeline that looks empty.
+    let comments = vec![json!({ "path": "work.txt", "new_position": 1, "body": "Why?" }); 6];
+    owner.must(
+        "POST",
+        "/pulls/1/reviews",
+        json!({ "event": "COMMENT", "body": "Some", "comments": comments }),
+    );
     let schedule = json!({ "Do": "merge", "merge_when_checks_succeed": true });
     let path = format!("/api/v1/repos/{}/site/pulls/1/merge", owner.name);
     eventually("Gitea has checked it", || {

@@ -96,7 +96,8 @@ fn a_password_that_a_chart_keeps_through_lookup_is_not_replaced() {
         metadata:
           name: shop-db
         data:
-          password: {{ dig "data" "password" (randAlphaNum 16 | b64enc) $old }}"#;
+          password: {{ dig "data" "password" (randAlphaNum 16 | b64enc) $old }}"#
+        .replace("\n        ", "\n");
     fs::create_dir_all(agent.path("chart/templates")).unwrap();
     fs::write(agent.path("chart/Chart.yaml"), "apiVersion: v2\nname: chart\nversion: 1.0.0\n").unwrap();
     fs::write(agent.path("chart/templates/secret.yaml"), secret).unwrap();

@@ -38,9 +38,9 @@ tuesday() {
 wednesday() {
   task 'Ship the next version, which fails'
   helm upgrade "${release[@]}" --set image.tag=1.1.0 --set replicaCount=3
-  refused 'timed out' kubectl rollout status deployment/shop --timeout 3s
+  refused 'timed out' kubectl rollout status deployment/shop --timeout 1s
   task 'Find out why'
-  kubectl get pods
+  until kubectl get pods | grep CrashLoopBackOff; do sleep 0.5; done
   kubectl events | tail -n 3
   local pod
   pod=$(kubectl get pods | awk '/CrashLoopBackOff/ { print $1 }')

@@ -7,7 +7,6 @@ import urllib.request
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
-from urllib.error import HTTPError
 
 from providers import KUBERNETES, SERVERS
 
@@ -21,7 +20,7 @@ def api(method, path, body=None):
     headers = {"Authorization": f"Bearer {KUBERNETES['TOKEN']}", "Content-Type": media_type}
     request = urllib.request.Request(KUBERNETES["BASE_URL"] + path, body and json.dumps(body).encode(), headers)
     request.method = method
-    with urllib.request.urlopen(request, context=TRUST) as answer:
+    with urllib.request.urlopen(request, context=TRUST, timeout=10) as answer:
         return json.load(answer)
 
 
@@ -55,9 +54,9 @@ def advance(pod):
 
 def watch():
     while True:
-        for pod in api("GET", PODS)["items"]:
-            # A pod may be gone by now.
-            with suppress(HTTPError):
+        # A pod may be gone by its turn, or the server busy. The next pass makes up for it.
+        with suppress(OSError):
+            for pod in api("GET", PODS)["items"]:
                 advance(pod)
         time.sleep(0.1)
 

@@ -114,10 +114,9 @@ impl Args {
                 "a code or a selection works only in the session that got it; set IFMATCH_SESSION, or work under `ifmatch run`",
             ));
         }
-        let stays = self.stay || session.is_own();
         let until = match self.wait {
             Some(seconds) => Some(Instant::now() + Duration::from_secs(seconds.into())),
-            None if stays => None,
+            None if self.stay || session.is_own() => None,
             None => Some(Instant::now()),
         };
         let body = json!({ "args": args, "reason": self.reason });
@@ -136,7 +135,8 @@ impl Args {
         }
         let answer = match &self.confirm {
             Some(code) => call.confirm(code).await?,
-            None if stays => call.wait_until_sent(call.propose_and_confirm().await?).await?,
+            None if session.is_own() => call.wait_until_sent(call.propose_and_confirm().await?).await?,
+            None if self.stay => call.propose_and_confirm().await?,
             None => call.follow(call.post(None, call.wait()).await?).await?,
         };
         if status(&answer) == "succeeded" && lock(&call.output).is_some() {

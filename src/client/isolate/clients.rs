@@ -111,9 +111,11 @@ pub fn of_user() -> Vec<(PathBuf, Blank)> {
     folders.iter().flat_map(|(folder, settings)| below(folder, settings)).collect()
 }
 
-/// Claude Code writes to this file as it runs, and also keeps its MCP servers there.
-pub fn claude_state() -> PathBuf {
-    path_in("CLAUDE_CONFIG_DIR").or_else(env::home_dir).unwrap_or_default().join(".claude.json")
+/// Claude Code writes to one of these as it runs, and also keeps its MCP servers there.
+pub fn claude_state() -> [PathBuf; 2] {
+    let (user, moved) = (env::home_dir().unwrap_or_default(), path_in("CLAUDE_CONFIG_DIR"));
+    let present = moved.as_ref().unwrap_or(&user).join(".claude.json");
+    [present, moved.unwrap_or_else(|| user.join(".claude")).join(".config.json")]
 }
 
 fn below(folder: &Path, settings: Settings) -> Vec<(PathBuf, Blank)> {

@@ -122,12 +122,15 @@ impl Guard {
         for name in self.before.client_settings.clone() {
             self.protect_setting(&name, None)?;
         }
-        if let Ok(path) = clients::claude_state().canonicalize()
-            && self.view.is_visible(&path)
-            && !self.view.writable.contains(&path)
-        {
-            let copy = self.scratch_file(&fs::read(&path).map_err(Failure::at(&path))?)?;
-            self.view.scratch_copies.insert(path, copy);
+        for name in clients::claude_state() {
+            match name.canonicalize() {
+                Ok(path) if self.view.is_visible(&path) && !self.view.writable.contains(&path) => {
+                    let copy = self.scratch_file(&fs::read(&path).map_err(Failure::at(&path))?)?;
+                    self.view.scratch_copies.insert(path, copy);
+                }
+                Ok(_) => {}
+                Err(_) => self.protect(&name, None)?,
+            }
         }
         Ok(())
     }
