@@ -119,6 +119,22 @@ fn a_failed_precondition_is_sent_again_only_under_a_new_version_of_what_was_appr
 }
 
 #[test]
+fn after_a_failed_precondition_the_parents_are_read_again_too() {
+    let world = World::start_with(&[], |policy| {
+        policy.replace("    cascade: ${reads", "    compare_version: false\n    cascade: ${reads")
+    });
+    let card = world.approved(DELETE, server("s1"));
+    world.once("GET", "green$", |yard, request| yard.answer(request));
+    world.once("DELETE", "s1", |yard, request| {
+        yard.set("s1", "heartbeat", 2);
+        yard.answer(request)
+    });
+    world.once("GET", "green$", |_, _| Reply::empty(404));
+    world.confirm(&card).is("stale").says("there is no team");
+    world.assert_sent(1);
+}
+
+#[test]
 fn a_card_binds_its_policy_and_its_secret() {
     let world = World::start();
     let card = world.approved(DELETE, server("s1"));

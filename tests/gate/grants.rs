@@ -166,6 +166,25 @@ fn a_grant_ends_with_a_revocation_a_pause_a_denial_or_a_new_policy() {
 }
 
 #[test]
+fn an_approver_sees_the_grants_that_they_gave_or_could_give_and_revokes_only_the_one_named() {
+    let world = start();
+    let narrow = add_approver(&world, "narrow", SET_MANY);
+    let others = world.give_grant(10, "operation");
+    let card = world.call(SET_MANY, json!({ "team": "green", "ids": ["s2"], "state": "idle" }));
+    let own = world.approve_as(&narrow, card.str("id"), terms())["grant"].clone();
+    let seen = || {
+        let listed = world.operator_as(&narrow, "GET", "/v1/grants", &Value::Null);
+        Value::from_iter(listed["items"].as_array().unwrap().iter().map(|grant| grant["id"].clone()))
+    };
+    assert_eq!(seen(), json!([own]));
+
+    world.ok(&["approver", "edit", "narrow", "--allow", SET]);
+    eventually("both are seen", || (seen() == json!([others, own])).then_some(()));
+    world.operator("DELETE", &format!("/v1/grants/{others}"), &Value::Null).is("revoked");
+    assert_eq!(seen(), json!([own]));
+}
+
+#[test]
 fn sqlite_a_restart_ends_a_single_servers_grants() {
     let mut world = start();
     world.give_grant(10, "operation");

@@ -62,6 +62,28 @@ fn switch_key(world: &World, give: impl FnOnce()) {
     });
 }
 
+/// Holds back the yard's answers to the next `times` reads that match. Each call of the result waits for one such
+/// read, rotates the secret in `file`, and then lets the answer go.
+fn rotating_during(world: &World, file: String, target: &str, times: usize) -> impl Fn(&World, &str) + use<> {
+    let (arrived, arrivals) = mpsc::channel();
+    let yard = world.state.clone();
+    world.mock.on("GET", target, times, move |request| {
+        let answer = yard.lock().unwrap().answer(request);
+        let (release, released) = mpsc::channel::<()>();
+        arrived.send(release).unwrap();
+        let _ = released.recv();
+        answer
+    });
+    move |world, key| {
+        let _release = eventually("the read arrives", || arrivals.try_recv().ok());
+        world.yard().credential = key.into();
+        std::fs::write(&file, key).unwrap();
+        eventually("the new key is used", || {
+            (world.call("yard.get_report", json!({})).http == 200).then_some(())
+        });
+    }
+}
+
 #[test]
 fn a_call_with_a_code_is_carried_out_on_that_code_or_not_at_all() {
     let varying = r#"approval: '${it.state == "running" ? "person" : "none"}'"#;
@@ -202,6 +224,44 @@ fn absence_under_another_credential_is_no_success() {
         eventually("it is looked for with the new key", || hidden.load(Ordering::Relaxed).then_some(()));
         world.state(unknown.str("id"), 2).is("unknown");
     }
+}
+
+#[test]
+fn absence_counts_under_a_new_credential_that_has_seen_the_target() {
+    let (world, file) = with_secret_in_a_file();
+    world.once("DELETE", "s1", |_, _| Reply::HANG_UP);
+    let unknown = world.carry_out(DELETE, server("s1")).is("unknown");
+    switch_key(&world, || std::fs::write(&file, SECOND).unwrap());
+    // The first of these inspections may have begun under the old key.
+    world.once("GET", "s1$", |yard, request| yard.answer(request));
+    world.once("GET", "s1$", |yard, request| {
+        let still_there = yard.answer(request);
+        yard.things.remove("s1");
+        still_there
+    });
+    world.state(unknown.str("id"), 45).is("succeeded");
+}
+
+#[test]
+fn a_change_is_given_up_after_three_re_reads_that_it_could_not_rest_on() {
+    let (world, file) = with_secret_in_a_file();
+    let card = world.approved(DELETE, server("s1"));
+    let rotate = rotating_during(&world, file, "disks", 3);
+    world.post(DELETE, &json!({ "args": server("s1"), "confirm": card["confirm"], "patience": 0 }));
+    (0..3).for_each(|n| rotate(&world, &format!("{SECOND}-{n}")));
+    outcome(&world, &card).is("failed").says("each one grew old");
+    world.assert_sent(0);
+}
+
+#[test]
+fn sqlite_a_resend_does_not_rest_on_a_re_read_under_another_credential() {
+    let (mut world, file) = with_secret_in_a_file();
+    let card = confirm_and_crash(&mut world);
+    let rotate = rotating_during(&world, file, "prices", 1);
+    world.start(&[]);
+    rotate(&world, SECOND);
+    outcome(&world, &card).is("unknown");
+    world.assert_sent(1);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::mock::{Reply, Request};
+use crate::support::mock::{Mock, Reply, Request};
 use crate::support::yard::{World, Yard, server};
 
 const DELETE: &str = "yard.delete_server";
@@ -197,6 +197,27 @@ fn accepted_is_in_progress_until_done_holds_or_the_deadline_passes() {
     world.once("PATCH", "s2", |_, _| Reply::empty(202));
     let id = world.confirm(&world.call("yard.stop_server", server("s2"))).str("id").to_owned();
     crate::support::eventually("the deadline", || (world.state(&id, 0)["status"] == "unknown").then_some(()));
+}
+
+#[test]
+fn an_accepted_change_is_not_inspected_again_sooner_than_the_provider_asks() {
+    let world = World::start();
+    world.once("DELETE", "s1", |_, _| Reply::empty(202).with("retry-after", 60));
+    let accepted = world.carry_out(DELETE, server("s1")).is("in_progress");
+    let requests = world.mock.requests().len();
+    world.state(accepted.str("id"), 1).is("in_progress");
+    assert_eq!(world.mock.requests().len(), requests);
+}
+
+#[test]
+fn a_change_that_could_not_connect_may_be_proposed_again() {
+    let mut world = World::start();
+    let card = world.approved(DELETE, server("s1"));
+    // The yard stops listening. The re-read still has the connection that the card was made on.
+    let address = world.mock.origin.replace("http://", "");
+    world.mock = Mock::start(|_| Reply::HANG_UP);
+    crate::support::eventually("the yard is closed", || std::net::TcpStream::connect(&address).err());
+    world.confirm(&card).is("failed").says("It is safe to propose it again");
 }
 
 #[test]

@@ -16,6 +16,14 @@ fn state(world: &World, id: &str) -> Value {
     world.yard().things[id]["state"].clone()
 }
 
+fn replace_secret(world: &World) {
+    world.yard().credential = "another-yard-key".into();
+    world.set_secret("yard", &world.mock.origin, "another-yard-key");
+    eventually("the new secret is used", || {
+        (world.call("yard.get_report", json!({})).http == 200).then_some(())
+    });
+}
+
 #[track_caller]
 fn assert_no_undo(world: &World, action: &Answer, cause: &str) {
     let refusal = world.undo(action.str("id")).refused("conflict").says(cause);
@@ -126,6 +134,8 @@ fn a_sets_undo_gives_each_target_that_succeeded_its_own_value_back() {
     world.once("PATCH", "w3", |_, _| Reply::empty(403));
     assert_eq!(world.carry_out_undo(done.str("id")).is("partial")["summary"]["count"], 3);
     assert_eq!(ids.map(|id| state(&world, id)), ["was-w1", "was-w2", "idle", "was-w4"]);
+    let card = world.audit().into_iter().rfind(|record| record["event"] == "proposed").unwrap();
+    assert!(card["reads"].to_string().contains("servers/w3"), "{card}");
     assert_eq!(world.carry_out_undo(done.str("id")).is("succeeded")["summary"]["count"], 1);
     assert_eq!(state(&world, "w3"), "was-w3");
 }
@@ -134,13 +144,15 @@ fn a_sets_undo_gives_each_target_that_succeeded_its_own_value_back() {
 fn an_undo_needs_all_the_approvals_of_its_change_and_an_allow_for_both() {
     let mut world =
         World::stopped(|policy| with_states(policy).replace("    grantable: true\n", "    approvals: 2\n"));
-    let [second, narrow] = [("second", "*"), ("narrow", SET)]
+    let [second, narrow, only_sets] = [("second", "*"), ("narrow", SET), ("only-sets", SET_MANY)]
         .map(|(name, allow)| world.ok(&["approver", "add", name, "--allow", allow]).trim().to_owned());
     world.start(&[]);
     let card = world.approved(SET_MANY, json!({ "team": "green", "ids": ["s1"], "state": "idle" }));
     world.approve_as(&second, card.str("id"), Value::Null);
     let done = world.confirm(&card).is("succeeded");
 
+    let path = format!("/v1/actions/{}/undo", done.str("id"));
+    world.operator_as(&only_sets, "POST", &path, &Value::Null).says("your --allow does not cover");
     // A denial ends only its own card.
     world.decide(world.undo(done.str("id")).str("id"), "deny");
     let undo = world.undo(done.str("id"));
@@ -194,4 +206,101 @@ fn the_undo_of_a_create_does_not_delete_a_namesake() {
     world.yard().things.insert("ours".into(), ours);
     world.carry_out_undo(done.str("id")).is("succeeded");
     assert!(!world.yard().has("ours"));
+}
+
+#[test]
+fn an_open_undo_card_is_replaced_when_its_target_or_its_secret_is() {
+    let world = start();
+    let done = world.carry_out(SET, state_of("s1", "idle")).is("succeeded");
+    let card = || world.undo(done.str("id")).str("id").to_owned();
+    let first = card();
+    world.yard().set("s1", "load", 3);
+    let second = card();
+    assert_ne!(second, first);
+
+    replace_secret(&world);
+    assert_ne!(card(), second);
+    world.carry_out_undo(done.str("id")).is("succeeded");
+}
+
+#[test]
+fn a_change_with_no_parent_is_undone_only_under_the_same_secret() {
+    let greet = "
+  greet_team:
+    target: team
+    require: any
+    effect: Greets it.
+    reversible: true
+    undo: { action: greet_team, args: { id: '${target.id}' } }
+    cascade: none
+    guard: none
+    request: { method: PATCH, path: '/teams/${target.id}/servers/s1', json: { state: greeted } }
+    done: ${it.kind == 'team'}
+";
+    let world = World::start_with(&[], |policy| policy + greet);
+    let done = world.carry_out("yard.greet_team", json!({ "id": "green" })).is("succeeded");
+    assert_eq!(world.undo(done.str("id")).http, 201);
+    replace_secret(&world);
+    assert_no_undo(&world, &done, "may now be that of another account");
+}
+
+#[test]
+fn a_target_that_cannot_be_read_is_not_said_to_have_changed() {
+    let world = start();
+    let done = world.carry_out(SET, state_of("s1", "idle")).is("succeeded");
+    world.once("GET", "s1$", |_, _| Reply::empty(429).with("retry-after", 120));
+    world.undo(done.str("id")).refused("unavailable").says("ask again later");
+}
+
+#[test]
+fn an_undo_that_a_person_settles_as_succeeded_leaves_nothing_to_undo() {
+    let world = start();
+    let done = world.carry_out(SET, state_of("s1", "idle")).is("succeeded");
+    world.once("PATCH", "s1", |_, _| Reply::HANG_UP);
+    let undo = world.carry_out_undo(done.str("id")).is("unknown");
+    assert_no_undo(&world, &done, "must be settled");
+    let settle = format!("/v1/actions/{}/settle", undo.str("id"));
+    world.operator("POST", &settle, &json!({ "outcome": "succeeded" }));
+    assert_eq!(world.action(done.str("id"))["undoable"], false);
+}
+
+#[test]
+fn an_undo_stays_in_its_account_and_is_one_kind_of_change_for_every_target() {
+    let more = "
+  put_bucket:
+    target: bucket
+    require: any
+    effect: Overwrites it.
+    reversible: false
+    cascade: none
+    guard: none
+    request: &put { method: PUT, path: '/teams/${parent.id}/buckets/${target.name}' }
+    done: &there ${it.kind == 'bucket'}
+    if_missing:
+      { require: any, effect: Creates it., reversible: true, cascade: none, guard: conflict, request: *put, done: *there }
+  copy_bucket:
+    create: bucket
+    source: { name: from }
+    require: any
+    effect: Copies it.
+    reversible: true
+    cascade: none
+    guard: conflict
+    request: *put
+    done: *there
+";
+    let put_back = "action: set_state\n      args: { team: \"${parent.id}\", id: \"${target.id}\", state: \"${it.state}\" }";
+    for (action, args, cause) in [
+        ("set_state", "team: grey, id: s9, state: idle", "no longer the same"),
+        ("put_bucket", "team: green, name: '${target.name}'", "in different ways"),
+        ("copy_bucket", "team: green, name: '${target.id}', from: logs", "in different ways"),
+    ] {
+        let undo = format!("action: {action}\n      args: {{ {args} }}");
+        let world = World::start_with(&[], |policy| {
+            with_states(policy).replace("[green]", "[green, grey]").replace(put_back, &undo) + more
+        });
+        world.yard().add("bucket", "b2", "web");
+        let set = json!({ "team": "green", "ids": ["s1", "s2"], "state": "idle" });
+        assert_no_undo(&world, &world.carry_out(SET_MANY, set).is("succeeded"), cause);
+    }
 }

@@ -361,6 +361,16 @@ fn a_push_that_cannot_be_judged_gets_a_card_that_says_so() {
 }
 
 #[test]
+fn doubt_about_a_commit_ends_when_the_provider_has_it() {
+    let agent = Agent::new();
+    agent.unasked("commit one");
+    let args = agent.push_args("heads/main", &agent.local("HEAD"));
+    assert_says(&agent.proxy.card_for(PUSH, &args)["effect"], "ifmatch cannot tell");
+    agent.run("git push origin HEAD:agent/a", |_| Value::Null);
+    assert_eq!(subjects(&agent.proxy.card_for(PUSH, &args)["facts"]["commits"]), ["one"]);
+}
+
+#[test]
 fn a_pack_is_read_in_order_only_if_a_search_of_it_misses_something() {
     let agent = Agent::new();
     // The last commit's tree is the smaller one, so git stores it as a delta.

@@ -194,3 +194,19 @@ fn shortened(mut line: String) -> String {
     }
     line
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_left_out_of_a_list_or_a_line_is_marked() {
+        let longest = "x".repeat(LONGEST_LINE);
+        let mut lines = Lines::default();
+        lines.push(format!("{longest}x"));
+        (0..MOST_LINES).for_each(|_| lines.push(longest.clone()));
+        let lines = lines.finish();
+        assert_eq!(lines[..2], [format!("{longest}…"), longest]);
+        assert_eq!(lines[MOST_LINES..], ["and 1 more"]);
+    }
+}

@@ -1,3 +1,6 @@
+mod cards;
+mod grants;
+
 use std::ops::ControlFlow;
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -72,13 +75,22 @@ impl Fixture {
     }
 
     async fn propose_in_mode(&self, ledger: &Ledger, targets: [&str; 2], mode: Mode) -> Claim {
-        let id = Id::generate("act");
+        let card = self.card(&self.open_session(ledger).await, mode);
+        claim(&stored(ledger, card).await, targets)
+    }
+
+    async fn open_session(&self, ledger: &Ledger) -> Id {
+        let session = self.session();
+        let id = session.id.clone();
+        ledger.open_session(session, Limits::default()).await.unwrap().unwrap();
+        id
+    }
+
+    /// For a change to two targets. All such cards are of the same call.
+    fn card(&self, session: &Id, mode: Mode) -> NewCard {
         let digest = Digest::default();
-        let opened = self.session();
-        let session = opened.id.clone();
-        ledger.open_session(opened, Limits::default()).await.unwrap().unwrap();
         let action = Action {
-            id: id.clone(),
+            id: Id::generate("act"),
             session: session.clone(),
             agent: "a".into(),
             operation: "s.a".into(),
@@ -102,22 +114,14 @@ impl Fixture {
         let empty = to_raw_json(&json!({}));
         let content =
             CardContent { summary: empty.clone(), plan: "{}".into(), digest: action.digest, reads: empty };
-        let card = NewCard {
+        NewCard {
             action,
             content,
             replaces: None,
-            open_cards: 9,
+            open_cards: 99,
             repeat_of: RepeatOf::Nothing,
             grantors: Default::default(),
             subjects: Default::default(),
-        };
-        assert!(matches!(ledger.propose(card).await, Ok(Proposed::Card(_))));
-        Claim {
-            action: id,
-            session,
-            targets: targets.map(|target| ClaimedTarget { lock: Digest::of(target), request: digest }).into(),
-            approvers: Arc::default(),
-            budget: None,
         }
     }
 
@@ -139,6 +143,35 @@ impl Fixture {
         })
         .unwrap();
         events
+    }
+}
+
+/// The action that the ledger answers a new card with.
+async fn stored(ledger: &Ledger, card: NewCard) -> Action {
+    let Ok(Proposed::Card(action)) = ledger.propose(card).await else { panic!("there is no card") };
+    *action
+}
+
+/// `ann` is its only approver.
+fn claim(action: &Action, targets: [&str; 2]) -> Claim {
+    let request = order("desk").digest();
+    Claim {
+        action: action.id.clone(),
+        session: action.session.clone(),
+        targets: targets.map(|target| ClaimedTarget { lock: Digest::of(target), request }).into(),
+        approvers: Arc::new([Digest::of("ann")].into()),
+        budget: None,
+    }
+}
+
+fn approval(approver: &str) -> Vote {
+    Vote {
+        decision: Decision::Approve,
+        digest: Digest::default(),
+        by: Approval { approver: approver.into(), identity: Digest::of(approver), passkey: None },
+        comment: None,
+        assertion: None,
+        grant: None,
     }
 }
 
@@ -234,15 +267,7 @@ async fn setting_the_clock_either_way_lifts_no_denial_and_renews_no_budget() {
     };
     assert!(matches!(ledger.spend(budgeted).await, Ok(Spend::Spent(_))));
     let denied = fixture.propose(&ledger, ["c", "d"]).await;
-    let by = Approval { approver: "a".into(), identity: Digest::default(), passkey: None };
-    let vote = Vote {
-        decision: Decision::Deny,
-        digest: Digest::default(),
-        by,
-        comment: None,
-        assertion: None,
-        grant: None,
-    };
+    let vote = Vote { decision: Decision::Deny, ..approval("ann") };
     ledger.decide(denied.action, vote).await.unwrap().unwrap();
 
     let restricted = async |ledger: &Ledger| {
@@ -289,6 +314,22 @@ async fn a_job_that_fails_half_way_leaves_nothing_behind() {
 }
 
 #[tokio::test]
+async fn a_job_that_fails_gives_back_only_its_own_share_of_a_budget() {
+    let fixture = Fixture::new();
+    let (ledger, _log) = fixture.open().await.unwrap();
+    let budget = Some(Budget { targets: 9, per: HOUR });
+    let earlier = Claim { budget, ..fixture.propose(&ledger, ["a", "b"]).await };
+    assert!(matches!(ledger.spend(earlier).await, Ok(Spend::Spent(_))));
+    let id = fixture.propose(&ledger, ["c", "d"]).await.action;
+    let failed = ledger.transact(move |tx| {
+        let action = tx.action(&id)?.unwrap();
+        tx.spend_budget(&action).and(Err::<(), _>(LedgerError::Tampered))
+    });
+    assert!(failed.await.is_err());
+    assert_eq!(ledger.transact(|tx| Ok(tx.spent_within("s.a", HOUR))).await.unwrap(), 2);
+}
+
+#[tokio::test]
 async fn a_job_sees_the_sessions_as_the_earlier_jobs_of_its_batch_left_them() {
     let fixture = Fixture::new();
     let (ledger, _log) = fixture.open().await.unwrap();
@@ -308,7 +349,7 @@ async fn a_job_sees_the_sessions_as_the_earlier_jobs_of_its_batch_left_them() {
 
 /// The request that the test policy's `order` makes for `item`.
 fn order(item: &str) -> ChangeRequest {
-    let policy = StoredPolicy { text: include_str!("../../tests/support/yard.yaml").into(), ca_pem: None };
+    let policy = StoredPolicy { text: include_str!("../../../tests/support/yard.yaml").into(), ca_pem: None };
     let service = Service::load(Source { file: "yard.yaml".into(), policy }).unwrap();
     let order = service.actions.iter().find(|action| action.name == "yard.order").unwrap();
     let scope = service
@@ -324,10 +365,7 @@ fn order(item: &str) -> ChangeRequest {
 impl Fixture {
     /// Spends the code of a card that orders a desk for each of two targets.
     async fn approved_desks(&self, ledger: &Ledger) -> (Id, [ApprovedTarget; 2]) {
-        let mut claim = self.propose(ledger, ["a", "b"]).await;
-        for target in &mut claim.targets {
-            target.request = order("desk").digest();
-        }
+        let claim = self.propose(ledger, ["a", "b"]).await;
         let id = claim.action.clone();
         let Ok(Spend::Spent(targets)) = ledger.spend(claim).await else { panic!("it was not spent") };
         (id, targets.try_into().ok().unwrap())
@@ -379,6 +417,21 @@ async fn a_permit_that_was_given_back_buys_another_only_while_its_item_is_open()
 }
 
 #[tokio::test]
+async fn a_set_keeps_its_locks_until_it_stops_and_then_only_those_of_unknown_targets() {
+    let fixture = Fixture::new();
+    let (ledger, log) = fixture.open().await.unwrap();
+    let (id, _) = fixture.approved_desks(&ledger).await;
+    let locked = async || ledger.transact(|tx| tx.locked_among(&["a", "b"].map(Digest::of))).await.unwrap();
+
+    ledger.record(id.clone(), 0, Item::new("a", Status::Unknown), json!({})).await.unwrap();
+    assert_eq!(locked().await.len(), 2);
+    ledger.stop(id, None, Vec::new(), json!({})).await.unwrap();
+    assert_eq!(locked().await, [Digest::of("a")].into());
+    log.sync().unwrap();
+    assert_eq!(fixture.events().iter().filter(|event| *event == "finished").count(), 1);
+}
+
+#[tokio::test]
 async fn a_request_is_resent_twice_at_most_however_many_hold_it() {
     let fixture = Fixture::new();
     let (ledger, _log) = fixture.open().await.unwrap();
@@ -394,10 +447,16 @@ async fn a_request_is_resent_twice_at_most_however_many_hold_it() {
     };
 
     let mut copy = resumed().await;
+    fixture.clock.shift_wall(SignedDuration::from_mins(1));
     assert_eq!(resend(&mut permit.into_sent().1.unwrap()).await, Ok(sent.clone()));
     assert_eq!(resend(&mut copy).await, Err(Halt::NotOursToSend));
     assert_eq!(resend(&mut resumed().await).await, Ok(sent));
     assert_eq!(resend(&mut copy).await, Err(Halt::NotOursToSend));
     assert_eq!(resend(&mut resumed().await).await, Err(Halt::NotOursToSend));
     assert_eq!(fixture.sends(), 3);
+    let send_by = ledger.action(&id).await.unwrap().unwrap().state.send_by.unwrap();
+    assert!(
+        send_by >= Timestamp::UNIX_EPOCH + SignedDuration::from_mins(61),
+        "replicas wait for a resend too"
+    );
 }
