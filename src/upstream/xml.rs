@@ -20,10 +20,10 @@ struct Element {
 }
 
 /// An estimate, on the high side, of the memory that [`to_json`] takes. Each tag may make a value, and each attribute
-/// a map.
+/// a map. The document itself is one more map.
 pub(super) fn parsed_size(xml: &[u8]) -> usize {
     let count = |byte| memchr::memchr_iter(byte, xml).count();
-    4 * xml.len() + 300 * count(b'<') + 750 * count(b'=')
+    4 * xml.len() + 300 * count(b'<') + 750 * (count(b'=') + 1)
 }
 
 /// Parses a document. Returns `None` if it is malformed or cut short, or if it has a DOCTYPE, whose
@@ -35,6 +35,8 @@ pub(super) fn to_json(xml: &[u8]) -> Option<Value> {
     let mut current = Element::default();
     loop {
         match reader.read_event().ok()? {
+            // A document has one root element.
+            Event::Start(_) if parents.is_empty() && !current.children.is_empty() => return None,
             Event::Start(start) if parents.len() < DEEPEST => {
                 parents.push(std::mem::replace(&mut current, Element::open(&start)?))
             }
@@ -48,7 +50,9 @@ pub(super) fn to_json(xml: &[u8]) -> Option<Value> {
                 Some(c) => current.text.push(c),
                 None => current.text.push_str(resolve_predefined_entity(&entity)?),
             },
-            Event::Eof if parents.is_empty() && current.children.len() == 1 => {
+            Event::Eof
+                if parents.is_empty() && current.children.len() == 1 && current.text.trim().is_empty() =>
+            {
                 return Some(current.children.into());
             }
             Event::Decl(declaration) if reads_as_utf8(&declaration, xml) => {}
@@ -172,6 +176,19 @@ mod tests {
         ] {
             assert_eq!(to_json(xml.as_bytes()), None, "{xml}");
         }
+    }
+
+    #[test]
+    fn only_white_space_and_comments_may_surround_the_root() {
+        assert_eq!(to_json(b" \n<?xml version='1.0'?>\r\n<L/><!-- a -->\n"), Some(json!({ "L": "" })));
+        for xml in ["<L/><L/>", "<L/><K/>", "Bad gateway<br/>", "<L/>Out of memory", "<L/>&amp;"] {
+            assert_eq!(to_json(xml.as_bytes()), None, "{xml}");
+        }
+    }
+
+    #[test]
+    fn the_estimate_covers_the_map_around_the_root() {
+        assert!(parsed_size(b"<L/>") > 11 * size_of::<(String, Value)>());
     }
 
     #[test]
