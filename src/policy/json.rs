@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::base::to_json;
 
-const MAX_DEPTH: usize = 64;
+pub(super) const MAX_DEPTH: usize = 64;
 
 /// `serde_json` hands a number to a visitor as a map with this one key.
 pub const NUMBER_KEY: &str = "$serde_json::private::Number";
@@ -35,7 +35,7 @@ impl Opaque for Unreadable {
 }
 
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"(?s-u)(?<text>"(?:[^"\\]|\\.)*")(?<colon>\s*:)?|-?Infinity|NaN|[\[\]{}]"#)
+    Regex::new(r#"(?s-u)(?<text>"(?:[^"\\]|\\.)*")(?<colon>\s*:)?|-?Infinity|NaN|["\[\]{}]"#)
         .expect("the pattern is fixed")
 });
 
@@ -51,11 +51,12 @@ pub fn parse_shallow(json: &[u8]) -> Option<Value> {
 /// Parses a provider's answer. A value that cannot be taken as it stands becomes a map with the key [`UNREADABLE`],
 /// so that it spoils only the expressions that look into it, and the requests that would carry it.
 pub fn parse_answer(json: &[u8]) -> Option<Value> {
-    parse_shallow(json).or_else(|| parse_shallow(&mark_unreadable(json)))
+    parse_shallow(json).or_else(|| parse_shallow(&mark_unreadable(json)?))
 }
 
-/// Marks text that is not Unicode, numbers that JSON lacks, reserved keys and whatever is nested too deep.
-fn mark_unreadable(json: &[u8]) -> Vec<u8> {
+/// Marks text that is not Unicode, numbers that JSON lacks, reserved keys and whatever is nested too deep. Returns
+/// `None` if a string has no end, since the brackets in it could make an answer that was cut short look whole.
+fn mark_unreadable(json: &[u8]) -> Option<Vec<u8>> {
     // The digest tells one unreadable value from another, so that a change to one still makes a card stale.
     let digest = |part: &[u8]| Digest::of(part).to_string()[..16].to_owned();
     let mark = |part: &[u8]| to_json(&json!({ UNREADABLE: digest(part) }));
@@ -67,6 +68,7 @@ fn mark_unreadable(json: &[u8]) -> Vec<u8> {
         let Some(token) = found.name("text").or(found.get(0)) else { continue };
         let mut start = token.start();
         let replacement = match token.as_bytes() {
+            b"\"" => return None,
             b"[" | b"{" => {
                 depth += 1;
                 if depth == MAX_DEPTH {
@@ -95,7 +97,7 @@ fn mark_unreadable(json: &[u8]) -> Vec<u8> {
         copied = token.end();
     }
     marked.extend_from_slice(&json[copied..]);
-    marked
+    Some(marked)
 }
 
 /// Returns true if `value` is, or contains, what [`parse_answer`] could not read.
@@ -159,6 +161,12 @@ mod tests {
         for broken in ["<html>", "{\"a\": \"b", &"[".repeat(100), "]]", "NaN, 1"] {
             assert_eq!(parse_answer(broken.as_bytes()), None, "{broken}");
         }
+    }
+
+    #[test]
+    fn brackets_in_a_string_that_is_cut_short_close_nothing() {
+        let cut_short = format!("{}\"{}", "[".repeat(MAX_DEPTH), "]".repeat(MAX_DEPTH));
+        assert_eq!(parse_answer(cut_short.as_bytes()), None);
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! Estimating from JSON text the memory that it will take once it is parsed.
 
+use super::json::MAX_DEPTH;
+
 // What each piece of JSON takes as a `Value` and as the expression engine's copy of that, in bytes.
 const MAP: usize = 900;
 const LIST: usize = 200;
@@ -10,9 +12,17 @@ const ELEMENT: usize = 130;
 pub fn parsed_size(json: &[u8]) -> usize {
     let mut size = 2 * json.len();
     let mut rest = json;
+    let mut depth = 0_usize;
     while let [byte, after @ ..] = rest {
         rest = after;
+        match byte {
+            b'{' | b'[' => depth += 1,
+            b'}' | b']' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
         size += match (byte, after.first()) {
+            // What is nested this deep may be marked as unreadable, however small it is.
+            (b'{' | b'[', _) if depth == MAX_DEPTH => MAP,
             (b'{', Some(b'}')) | (b'[', Some(b']')) => 0,
             // `NaN` and `Infinity` cannot be read, and whatever cannot be read becomes a map.
             (b'{' | b'N' | b'I', _) => MAP,

@@ -56,6 +56,8 @@ fn the_estimate_goes_by_structure_and_not_by_what_strings_hold() {
     for map in [r#"{"a":0}"#, "NaN", r#""\ud800""#, "\"\n\""] {
         assert!(of_a_thousand(map) > 900_000, "{map}");
     }
+    let too_deep = format!("{}NaN{}{}", "[".repeat(63), ",[]".repeat(1000), "]".repeat(63));
+    assert!(parsed_size(too_deep.as_bytes()) > 900_000);
     for flat in ["0", "{}", "[]", r#""{\"a\":[1,2]}""#, r#""é""#] {
         assert!((100_000..200_000).contains(&of_a_thousand(flat)), "{flat}");
     }
