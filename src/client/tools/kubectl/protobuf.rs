@@ -1,6 +1,8 @@
 //! The few Kubernetes messages that the adapter must look into when a tool sends them in protobuf. Their field numbers
 //! are those of the `generated.proto` files in `k8s.io/api` and `k8s.io/apimachinery`.
 
+use std::collections::BTreeSet;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use prost::encoding::{WireType, decode_key, decode_varint};
 use serde_json::{Map, Value};
@@ -100,10 +102,15 @@ fn unwrapped(body: &[u8]) -> Result<&[u8], ToolError> {
 
 fn decode(bytes: &[u8], message: Message) -> Result<Value, ToolError> {
     let mut object = Map::new();
+    let mut seen = BTreeSet::new();
     for (number, raw) in fields(bytes)? {
         let known = message.iter().find(|(known, ..)| *known == number);
         let (_, name, kind) =
             known.ok_or_else(|| ToolError::unsupported("the protobuf field", number.to_string()))?;
+        // No tool sends a field twice. Protobuf would merge the two, or take the last even if it is empty.
+        if !seen.insert(number) && !matches!(kind, Texts | MapOf(_)) {
+            return Err(malformed());
+        }
         let value = match (kind, raw) {
             (Ignored, _) | (Unset, Raw::Number(0)) | (Unset | Text, Raw::Bytes([])) => continue,
             (Unset, _) => return Err(ToolError::unsupported("the field", name)),
@@ -119,10 +126,7 @@ fn decode(bytes: &[u8], message: Message) -> Result<Value, ToolError> {
             }
             (kind, raw) => value_of(kind, raw)?,
         };
-        // Protobuf would merge a repeated message, which no tool sends.
-        if object.insert((*name).to_owned(), value).is_some() {
-            return Err(malformed());
-        }
+        object.insert((*name).to_owned(), value);
     }
     Ok(object.into())
 }
@@ -193,6 +197,17 @@ mod tests {
         assert!(
             to_json(&wrapped(b"\x30\x01"), DELETE_OPTIONS).unwrap_err().to_string().contains("field `6`")
         );
+    }
+
+    #[test]
+    fn only_a_list_or_a_map_may_come_twice() {
+        for twice in
+            [&b"\x22\x01a\x22\x00"[..], b"\x22\x00\x22\x01a", b"\x08\x01\x08\x01", b"\x12\x00\x12\x00"]
+        {
+            assert!(to_json(&wrapped(twice), DELETE_OPTIONS).is_err(), "{twice:?}");
+        }
+        let list = to_json(&wrapped(b"\x2a\x01a\x2a\x01b"), DELETE_OPTIONS).unwrap();
+        assert_eq!(list, json!({ "dryRun": ["a", "b"] }));
     }
 
     #[test]
