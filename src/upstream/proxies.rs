@@ -77,8 +77,11 @@ fn split_port(entry: &str) -> (&str, Option<u16>) {
     }
 }
 
+/// The library ends a password at its first `@`, and would leave the rest of it in front of the host.
 fn is_host_and_port(authority: &Authority) -> bool {
-    !authority.host().is_empty() && (authority.port_u16().is_some() || authority.as_str() == authority.host())
+    !authority.host().is_empty()
+        && !authority.as_str().contains('@')
+        && (authority.port_u16().is_some() || authority.as_str() == authority.host())
 }
 
 #[cfg(test)]
@@ -110,7 +113,14 @@ mod tests {
 
     #[test]
     fn a_proxy_that_cannot_be_used_is_never_gone_around() {
-        for proxy in ["http://", "http://a b:1", "http://proxy:port", "ftp://proxy", "http://u:p/w@proxy:1"] {
+        for proxy in [
+            "http://",
+            "http://a b:1",
+            "http://proxy:port",
+            "ftp://proxy",
+            "http://u:p/w@proxy:1",
+            "http://u:p@w@proxy:1",
+        ] {
             assert_eq!(
                 choose(proxy, "", "https://a.invalid/"),
                 Err(BadProxy::Unparsable("HTTPS_PROXY")),
