@@ -32,3 +32,10 @@ mod tooling;
 pub mod upstream;
 
 pub use cli::main;
+
+/// The adapters' parsers, for the fuzzer.
+#[doc(hidden)]
+pub mod adapters {
+    pub use crate::client::tools::git::push_request;
+    pub use crate::client::tools::kubectl::{protobuf, request};
+}

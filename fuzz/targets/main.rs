@@ -5,12 +5,21 @@
 #![no_main]
 #![allow(clippy::unwrap_used)]
 #![allow(unused_imports, reason = "with no harness, the included files' unit tests leave only their imports")]
+#![allow(dead_code, reason = "a target uses only part of a file that it includes")]
 
+mod adapters;
 mod files;
+mod formats;
+mod git_config;
+mod git_protocol;
 mod headers;
-mod policy;
+mod network;
+mod packs;
+mod pruning;
+mod streams;
+mod templates;
 
-// These are private to the library, and depend on nothing else in it.
+// What is private to the library is included by its path, here and in the targets' own files.
 #[path = "../../src/gate/execute/confirmation_code.rs"]
 mod code;
 #[path = "../../src/policy/link.rs"]
@@ -18,17 +27,27 @@ mod link;
 
 use std::sync::LazyLock;
 
-use ifmatch::base;
 use ifmatch::upstream::Scrubber;
+use ifmatch::{base, policy};
 use ifmatch_vault::{Digest, Key};
 
 static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("IFMATCH_FUZZ").as_deref() {
-    Ok("template") => policy::template,
+    Ok("template") => templates::template,
     Ok("code") => confirmation_code,
     Ok("vault") => files::vault,
     Ok("audit") => files::audit,
     Ok("link") => headers::link,
     Ok("scrub") => scrub,
+    Ok("pruning") => pruning::same_value,
+    Ok("formats") => formats::all,
+    Ok("protocols") => |input| {
+        git_protocol::all(input);
+        adapters::all(input);
+    },
+    Ok("pack") => packs::all,
+    Ok("stream") => streams::scan,
+    Ok("network") => network::all,
+    Ok("gitconfig") => git_config::rewritten,
     _ => panic!("IFMATCH_FUZZ names no target"),
 });
 

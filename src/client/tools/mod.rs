@@ -5,8 +5,8 @@
 
 mod calls;
 mod error;
-mod git;
-mod kubectl;
+pub mod git;
+pub mod kubectl;
 mod listener;
 mod upload;
 

@@ -3,7 +3,7 @@
 pub mod config;
 mod fetch;
 mod push;
-mod push_request;
+pub mod push_request;
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};

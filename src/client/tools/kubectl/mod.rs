@@ -3,9 +3,9 @@
 mod change;
 pub mod config;
 mod delete;
-mod protobuf;
+pub mod protobuf;
 mod read;
-mod request;
+pub mod request;
 mod review;
 mod scale;
 mod secrets;
