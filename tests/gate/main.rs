@@ -27,5 +27,6 @@ mod memory;
 mod races;
 mod record;
 mod recovery;
+mod suspension;
 mod unattended;
 mod undo;
