@@ -30,7 +30,10 @@ fn isolated(world: &World, user: &User, flags: &[&str], script: &str) -> Command
         script,
         &user.binary,
     ]);
-    command.env("IFMATCH_TOKEN", &world.agent).env("HOME", world.root.path()).env("PATH", "/usr/bin:/bin");
+    command
+        .env("IFMATCH_TOKEN", &world.agent)
+        .env("HOME", world.root.path().join("user"))
+        .env("PATH", "/usr/bin:/bin");
     command
 }
 

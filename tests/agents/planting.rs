@@ -313,7 +313,8 @@ fn git_replaces_tracked_files_that_hide_nothing_and_name_no_program() {
 fn the_home_folder_is_writable_only_by_name_and_claude_codes_servers_are_kept() {
     let project = Project::with("echo '{}' > ~/.claude.json; mkdir ~/.claude");
     let plant = "echo planted | tee ~/.claude.json > ~/.claude/.config.json; cat ~/.claude.json";
-    project.inside(plant).exits(0).says("planted");
+    let words = ["run", "--isolate", "--writable", "../user/.claude", "--", "sh", "-ec", plant];
+    Ran::of(&mut project.command(BINARY, &words), "").exits(0).says("planted").says("quarantined");
     assert_eq!(project.outside("test ! -e ~/.claude/.config.json; cat ~/.claude.json"), "{}");
 
     let in_home = |flags: &[&str]| {
