@@ -96,7 +96,8 @@ def check_providers():
 
 
 def main():
-    init, serve, run = commands(Path("README.md").read_text().split("## Guard a real API")[1].split("\n## ")[0])
+    readme = Path("README.md").read_text()
+    init, serve, run = commands(readme.split("## Guard a real API")[1].split("\n## ")[0])
     providers.fill()
     node.start()
     claude = model.start()
@@ -123,7 +124,7 @@ def main():
         printed, cards = work(f"{sandbox} {agent}", server, approver)
         assert day != "monday" or "The fix is merged." in printed
         assert all(card.startswith(f"┌ {start}") for card, start in zip(cards, expected, strict=True))
-        seen += printed + "".join(cards)
+        seen += "\n".join([printed, *cards, ""])
 
     check_providers()
     assert not any(credential in seen + claude.received for credential in CREDENTIALS)
@@ -131,7 +132,7 @@ def main():
         assert re.search(fact, seen), fact
     assert "The chain is sound" in Terminal("ifmatch audit verify").ends()
     tasks = len(model.tasks) + len(re.findall("^## ", seen, re.MULTILINE))
-    print(f"\n{tasks} tasks took {sum(map(len, CARDS.values()))} cards")
+    assert f"{tasks} tasks for {sum(map(len, CARDS.values()))} cards" in readme, tasks
 
 
 main()
