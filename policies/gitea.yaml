@@ -819,9 +819,9 @@ actions:
       responses:
         - when: ${status == 409}
           then: stale
-        # It is still checking for conflicts.
         - when: ${status == 405 && body.?message.orValue("") == "Please try again later"}
           then: throttled
+          message: it is still checking for conflicts, or has found some, until get_pull_request says `mergeable`
     done: ${it.merged}
     result:
       commit: ${it.merge_commit_sha}

@@ -86,7 +86,7 @@ sections! {
     RULE "a response rule" {
         "when" Scalar, "a condition over `status`, `headers` and `body`";
         "then" Words(&["accepted", "gone", "hidden", "stale", "refused", "throttled", "lost"]), "what such an answer means";
-        "message" Scalar, "for a refusal that will not pass: its cause and cure, in place of the provider's own words";
+        "message" Scalar, "for a lasting refusal or a throttled change: its cause and cure, in place of the provider's own words";
     }
     PARTS "part of a request" {
         "query" MapOf(&Any), "query values; a list repeats its key";

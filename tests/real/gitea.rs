@@ -271,6 +271,20 @@ fn a_pull_request_is_merged_only_at_the_approved_commit() {
 }
 
 #[test]
+fn a_merge_that_conflicts_is_not_blamed_on_throttling() {
+    let owner = Owner::create();
+    owner.must("POST", "/branches", json!({ "new_branch_name": "fix/typo" }));
+    for (branch, content) in [("main", "b25l"), ("fix/typo", "dHdv")] {
+        owner.must("POST", "/contents/notes.txt", json!({ "branch": branch, "content": content }));
+    }
+    owner.must("POST", "/pulls", json!({ "title": "Fix a typo", "head": "fix/typo", "base": "main" }));
+
+    let answer = owner.guarded().carry_out("gitea.merge_pull_request", owner.in_repo("number", 1));
+    answer.is("failed").says("still checking for conflicts, or has found some");
+    assert!(!owner.has("/pulls/1/merge"));
+}
+
+#[test]
 fn a_file_is_read_as_exact_text_or_is_said_not_to_be() {
     let owner = Owner::create();
     let proxy = owner.guarded();
