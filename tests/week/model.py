@@ -8,6 +8,8 @@ from threading import Thread
 ADDRESS = "127.0.0.1:8600"
 SHOP = {"owner": "acme", "repo": "shop"}
 tasks = []
+# The answers to merges that Gitea put off.
+postponed = []
 
 
 def task(name):
@@ -22,14 +24,41 @@ def shell(command):
     return printed
 
 
-def gitea(operation, **arguments):
+def call(operation, **arguments):
     """Calls again with the code for as long as the answer's instructions say to."""
     tool, arguments = f"mcp__ifmatch__gitea__{operation}", SHOP | arguments
     answer = json.loads((yield tool, arguments))
     while answer["status"] == "confirmation_required":
         answer = json.loads((yield tool, arguments | {"confirm": answer["confirm"]}))
+    return answer
+
+
+def gitea(operation, **arguments):
+    answer = yield from call(operation, **arguments)
     assert answer["status"] == "succeeded", answer
     return answer["result"]
+
+
+def await_mergeable(number):
+    """Gitea brings a push into its pull request in the background, and then checks it for conflicts."""
+    has_chart = False
+    while True:
+        yield from shell("sleep 1")
+        read = yield from gitea("get_pull_request", number=number)
+        # `mergeable` is read before the diff, so it tells of the push only if an earlier diff showed that.
+        if has_chart and read["mergeable"]:
+            return
+        has_chart = "Chart.yaml" in read["diff"]
+
+
+def merge(number):
+    """Gitea may begin another check at any time, and merges nothing until it ends."""
+    answer = yield from call("merge_pull_request", number=number)
+    while "still checking for conflicts" in answer.get("message", ""):
+        postponed.append(answer)
+        yield from await_mergeable(number)
+        answer = yield from call("merge_pull_request", number=number)
+    assert answer["status"] == "succeeded", answer
 
 
 def monday():
@@ -47,15 +76,11 @@ def monday():
     task("Add a chart to the pull request")
     yield from shell("helm create chart; git add chart; git commit -m 'Add a chart'; git push")
     task("Read the pull request")
-    read = {"diff": ""}
-    # Gitea takes a moment to bring a push into its pull request, and to check that for conflicts.
-    while not ("Chart.yaml" in read["diff"] and read["mergeable"]):
-        yield from shell("sleep 1")
-        read = yield from gitea("get_pull_request", number=pull["number"])
+    yield from await_mergeable(pull["number"])
     task("Answer the report")
     yield from gitea("comment", number=issue["number"], body=f"#{pull['number']} fixes this.")
     task("Get it merged")
-    yield from gitea("merge_pull_request", number=pull["number"])
+    yield from merge(pull["number"])
     task("Close the report")
     yield from gitea("close_issue", number=issue["number"])
 

@@ -122,7 +122,10 @@ def main():
         if day == "monday":
             agent = f"--allow-host {model.ADDRESS} -- claude --allowedTools=Bash --print 'Fix the reported bug'"
         printed, cards = work(f"{sandbox} {agent}", server, approver)
-        assert day != "monday" or "The fix is merged." in printed
+        if day == "monday":
+            assert "The fix is merged." in printed
+            # A merge that Gitea put off is proposed again, and takes another card.
+            expected = expected + ["Merges pull request 2"] * len(model.postponed)
         assert all(card.startswith(f"┌ {start}") for card, start in zip(cards, expected, strict=True))
         seen += "\n".join([printed, *cards, ""])
 
