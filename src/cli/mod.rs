@@ -20,6 +20,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use futures_util::FutureExt;
 
 use crate::base::{Exit, Failure, Result};
 use crate::home::Home;
@@ -95,7 +96,8 @@ fn run(command: Command, home: impl FnOnce() -> Result<Home>) -> Result {
 /// Runs a command's async part on this thread.
 fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(work);
+    // Boxed, so that the runtime's code is not compiled again for each command.
+    let outcome = runtime.block_on(work.boxed_local());
     // A thread that is blocked on the terminal must not keep the process alive.
     runtime.shutdown_background();
     outcome

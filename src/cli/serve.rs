@@ -55,7 +55,7 @@ impl Args {
 
     /// `variable` reads an environment variable. The settings that name or hold a secret have one instead of
     /// a flag.
-    fn settings(self, variable: impl Fn(&str) -> Option<String>) -> Result<Settings> {
+    fn settings(self, variable: fn(&str) -> Option<String>) -> Result<Settings> {
         let file = self.config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
         let listen = self.listen.or(file.listen.map(|given| given.0)).unwrap_or(Address::loopback(7411));
         let operator_listen = self

@@ -83,11 +83,7 @@ impl Batch {
 
 impl Batches {
     /// Hands each batch to `serve`, until the queue is dropped. If `serve` panics, every later job is refused.
-    pub fn serve(
-        mut self,
-        durability: Durability,
-        mut serve: impl FnMut(Batch) + Send + 'static,
-    ) -> Result<()> {
+    pub fn serve(mut self, durability: Durability, mut serve: Box<dyn FnMut(Batch) + Send>) -> Result<()> {
         let mut jobs = Vec::new();
         if durability == Durability::Simulated {
             tokio::spawn(async move {

@@ -148,7 +148,7 @@ impl Ledger {
                 let store = store(None);
                 let opening = durability.blocking(move || sqlite::Writer::open(store, &path, durability));
                 let mut file = opening.await.ok_or(LedgerError::Stopped)??;
-                writes.serve(durability, move |batch| file.commit(batch))?;
+                writes.serve(durability, Box::new(move |batch| file.commit(batch)))?;
                 None
             }
             Location::Shared { url, tls, replica } => {

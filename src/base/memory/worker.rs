@@ -5,21 +5,18 @@
 //! next waits.
 
 use std::future::poll_fn;
-use std::pin::Pin;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::Notify;
 
 use super::{Account, SMALL_CALL};
 
-pub(super) async fn drive<F>(account: Arc<Account>, mut call: Pin<Box<F>>) -> F::Output
-where
-    F: Future<Output: Send> + Send + 'static,
-{
+pub(super) async fn drive<T: Send + 'static>(account: Arc<Account>, mut call: BoxFuture<'static, T>) -> T {
     loop {
         let in_place = poll_fn(|context| match call.as_mut().poll(context) {
             Poll::Ready(output) => Poll::Ready(Some(output)),

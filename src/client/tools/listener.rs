@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use axum::body::Body;
+use futures_util::future::BoxFuture;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderValue, StatusCode};
 use hyper::server::conn::http1;
@@ -39,6 +40,8 @@ pub struct Listener {
     pub tls: Option<TlsAcceptor>,
 }
 
+type Answer = dyn Fn(Request) -> BoxFuture<'static, Response> + Send + Sync;
+
 impl Listener {
     pub async fn bind() -> io::Result<Self> {
         let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
@@ -49,10 +52,7 @@ impl Listener {
     }
 
     /// If a tool hangs up, the future and the body of its answer are dropped.
-    pub fn serve<F>(self, answer: impl Fn(Request) -> F + Clone + Send + 'static) -> AbortOnDropHandle<()>
-    where
-        F: Future<Output = Response> + Send + 'static,
-    {
+    pub fn serve(self, answer: Arc<Answer>) -> AbortOnDropHandle<()> {
         let expected = Arc::new(self.authorization);
         let service = service_fn(move |request: http::Request<_>| {
             let presented =

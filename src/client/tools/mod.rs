@@ -80,13 +80,14 @@ impl Tools {
         if !sites.is_empty() {
             git::config::point_at(&self.git, &sites, command);
             let adapter = Arc::new(GitAdapter::new(calls(), sites.into_keys().collect()));
-            adapters.push(self.git.serve(move |request| adapter.clone().answer(request)));
+            adapters.push(self.git.serve(Arc::new(move |request| Box::pin(adapter.clone().answer(request)))));
         }
         let clusters = kubectl::config::clusters(&operations);
         if !clusters.is_empty() {
             kubectl::config::point_at(&mut self.kubectl, &clusters, self.folder.path(), command)?;
             let adapter = Arc::new(KubectlAdapter::new(calls(), clusters));
-            adapters.push(self.kubectl.serve(move |request| adapter.clone().answer(request)));
+            adapters
+                .push(self.kubectl.serve(Arc::new(move |request| Box::pin(adapter.clone().answer(request)))));
         }
         if adapters.is_empty() {
             tell!("None of this agent's operations has an adapter, so --tools changes nothing.");

@@ -12,9 +12,12 @@ const BUSY_FOR: Duration = Duration::from_millis(250);
 /// their time on many small transactions, and make fewer changes. A distant database takes about this long anyway.
 const INTERVAL: Duration = Duration::from_millis(8);
 
-pub fn paced(durability: Durability, mut serve: impl FnMut(Batch)) -> impl FnMut(Batch) {
+pub fn paced(
+    durability: Durability,
+    mut serve: impl FnMut(Batch) + Send + 'static,
+) -> Box<dyn FnMut(Batch) + Send> {
     let mut busy_until = Instant::now();
-    move |batch| {
+    Box::new(move |batch| {
         let began = Instant::now();
         if batch.jobs.len() >= BUSY_BATCH && durability == Durability::Synced {
             busy_until = began + BUSY_FOR;
@@ -23,5 +26,5 @@ pub fn paced(durability: Durability, mut serve: impl FnMut(Batch)) -> impl FnMut
         if began < busy_until {
             std::thread::sleep(INTERVAL.saturating_sub(began.elapsed()));
         }
-    }
+    })
 }
