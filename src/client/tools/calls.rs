@@ -28,6 +28,8 @@ pub struct Call {
     pub args: Value,
     /// The file that `args` name, if they name one.
     pub file: Option<Upload>,
+    /// A card shows this as the agent's own words.
+    pub reason: Option<String>,
 }
 
 impl Calls {
@@ -118,9 +120,10 @@ impl Calls {
         Ok(self.session.get(&path).await?)
     }
 
-    /// `fields` is a JSON object with the call's fields other than `args`.
+    /// `fields` is a JSON object with the call's fields other than `args` and `reason`.
     async fn post(&self, call: &Call, mut fields: Value) -> Result<Answer, ToolError> {
         fields["args"] = call.args.clone();
+        fields["reason"] = call.reason.clone().into();
         let body = to_json(&fields);
         let mut answer = self.session.call(&call.path()?, &body).await?;
         for _ in 0..UPLOADS_AGAIN {
@@ -142,6 +145,10 @@ impl Calls {
 }
 
 impl Call {
+    pub fn new(operation: String, args: Value) -> Self {
+        Self { operation, args, file: None, reason: None }
+    }
+
     fn path(&self) -> Result<String, ToolError> {
         Ok(format!("/v1/operations/{}", segment(&self.operation)?))
     }

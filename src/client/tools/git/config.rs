@@ -91,7 +91,7 @@ fn usual_prefixes(addresses: &GitAddresses) -> Vec<String> {
 }
 
 async fn own_ssh_prefixes(operation: &str, calls: &Calls) -> Vec<String> {
-    let call = Call { operation: operation.to_owned(), args: json!({}), file: None };
+    let call = Call::new(operation.to_owned(), json!({}));
     let result = timeout(ASKING_TIME, calls.read(&call)).await.ok().and_then(Result::ok);
     let mut prefixes: Vec<String> =
         result.and_then(|result| serde_json::from_value(result).ok()).unwrap_or_default();

@@ -78,7 +78,7 @@ impl Repository {
     fn call(&self, action: &str, mut args: Value) -> Call {
         args["owner"] = self.owner.as_str().into();
         args["repo"] = self.name.as_str().into();
-        Call { operation: format!("{}.{action}", self.service), args, file: None }
+        Call::new(format!("{}.{action}", self.service), args)
     }
 }
 

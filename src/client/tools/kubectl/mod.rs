@@ -5,6 +5,7 @@ pub mod config;
 mod delete;
 pub mod protobuf;
 mod read;
+mod release;
 pub mod request;
 mod review;
 mod scale;
@@ -115,7 +116,7 @@ impl Api<'_> {
         if let Some(args) = args.as_object_mut() {
             args.retain(|_, value| !value.is_null());
         }
-        Call { operation: format!("{}.{action}", self.cluster.service), args, file: None }
+        Call::new(format!("{}.{action}", self.cluster.service), args)
     }
 
     async fn attach(self, call: &mut Call, argument: &str, bytes: Bytes) -> Result<(), ToolError> {

@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 use super::change::take_options;
 use super::delete::{DeleteOptions, deleted};
 use super::request::{APPLY_PATCH, Address, ApiRequest, As};
-use super::{Answered, Api, json_response, protobuf};
+use super::{Answered, Api, json_response, protobuf, release};
+use crate::client::tools::calls::Call;
 use crate::client::tools::error::ToolError;
 use crate::gate::ErrorCode;
 
@@ -112,16 +113,16 @@ impl Api<'_> {
         request.finish()?;
         let has_one_key = data.as_object().is_some_and(|data| data.len() == 1);
         let has_more = !string_data.is_null() || immutable.is_some() || metadata.annotations.is_some();
-        let release = data["release"].as_str().and_then(|text| BASE64_STANDARD.decode(text).ok());
-        let release = release.filter(|_| has_one_key && !has_more).ok_or_else(|| {
+        let record = data["release"].as_str().and_then(|text| BASE64_STANDARD.decode(text).ok());
+        let record = record.filter(|_| has_one_key && !has_more).ok_or_else(|| {
             ToolError::Unsupported("a release Secret with anything but labels and `data.release`".into())
         })?;
         let args = json!({
             "namespace": address.namespace, "name": metadata.name, "labels": metadata.labels,
             "id": metadata.uid, "expected_version": metadata.resource_version,
         });
-        let mut call = self.call(action, args);
-        self.attach(&mut call, "release", release.into()).await?;
+        let mut call = Call { reason: release::describe(&record), ..self.call(action, args) };
+        self.attach(&mut call, "release", record.into()).await?;
         self.calls.begin_change(&call).await.map(or_blank)
     }
 
