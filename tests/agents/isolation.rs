@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 use std::process::Command;
 
 use rustix::process::Signal;
@@ -179,6 +180,17 @@ print('done')";
     assert_eq!(terminal.finish(), Some(0));
     terminal.shows("done");
     assert!(!terminal.screen().contains("from run"));
+}
+
+#[test]
+fn it_does_not_start_in_the_users_home_or_above_it() {
+    let scene = Scene::start(|world| User::ordinary(world), |_| "127.0.0.1:0".into());
+    let home = scene.world.root.path().join("user");
+    for (folder, home) in [(&*home, &*home), (Path::new("/usr"), Path::new("/usr/share"))] {
+        let mut command = scene.shell(&["--isolate"], "true");
+        Ran::of(command.current_dir(folder).env("HOME", home), "").exits(2).says("may not write to");
+    }
+    Ran::of(scene.shell(&["--isolate", "--writable", "."], "true").current_dir(&home), "").exits(0);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::base::{Failure, Result};
@@ -41,8 +42,7 @@ impl View {
 
     pub fn check_roots(&self) -> Result<()> {
         // The user's home holds the shell's start-up files, so it is writable only if it is named.
-        let user = std::env::home_dir().and_then(|home| home.canonicalize().ok());
-        let is_unnamed_home = |path: &PathBuf| user.as_ref() == Some(path) && !self.writable.contains(path);
+        let is_unnamed_home = |path: &PathBuf| leads_to_home(path) && !self.writable.contains(path);
         let is_refused =
             |path: &&PathBuf| path.parent().is_none() || self.is_hidden(path) || is_unnamed_home(path);
         match self.roots().iter().find(is_refused) {
@@ -135,6 +135,14 @@ impl View {
         add("--chdir", &[&self.folder]);
         words
     }
+}
+
+/// True for the user's home, and for a folder above it such as `/home`. A folder of the user's own is not counted,
+/// since a project may keep a throwaway `HOME` inside itself.
+fn leads_to_home(folder: &Path) -> bool {
+    let Some(home) = std::env::home_dir().and_then(|home| home.canonicalize().ok()) else { return false };
+    let is_own = folder.metadata().is_ok_and(|found| found.uid() == rustix::process::geteuid().as_raw());
+    home == folder || (home.starts_with(folder) && !is_own)
 }
 
 fn private_folders() -> Vec<PathBuf> {
