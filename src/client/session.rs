@@ -158,7 +158,8 @@ pub fn agent_token() -> Result<SecretText> {
     }
 }
 
-/// Takes the only token in `folder` if no variable gives one, or names a server that it may not be meant for.
+/// Takes the only token in `folder`, unless a variable gives a token or names a server. That server may not be the one
+/// that the token is for.
 pub fn agent_token_or_only_one_in(folder: &Path) -> Result<SecretText> {
     let files = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
     let tokens: Vec<_> = files.filter(|path| path.extension().is_some_and(|end| end == "token")).collect();
