@@ -16,9 +16,11 @@ use aws_lc_rs::digest::{Context, SHA256};
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, FusedStream, Stream, StreamExt};
 use ifmatch_vault::Digest;
+use memchr::memmem;
 use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 
+use super::text::MASK;
 use super::{Limits, lock};
 
 /// How much is read or written at once. It is a multiple of 3, so that chunks can be put in base64 one by one.
@@ -47,6 +49,8 @@ pub struct SpooledFile {
     pub contents: FileRef,
     /// The contents, if they are a small text.
     pub text: Option<String>,
+    /// True if [`MASK`] is anywhere in it.
+    pub holds_mask: bool,
     /// How far the latest reading of it has got.
     bytes_read: AtomicU64,
     file: Arc<File>,
@@ -88,6 +92,9 @@ struct Writer {
     hash: Context,
     bytes: u64,
     start: Vec<u8>,
+    holds_mask: bool,
+    /// The end of the last batch, where a mask may begin that the next batch completes.
+    tail: Vec<u8>,
 }
 
 impl FileRef {
@@ -191,7 +198,14 @@ impl Drop for Space {
 impl Writer {
     fn create(folder: PathBuf, declared: u64) -> Result<Self, SpoolError> {
         let file = tempfile::tempfile_in(folder)?;
-        let writer = Self { file, hash: Context::new(&SHA256), bytes: 0, start: Vec::new() };
+        let writer = Self {
+            file,
+            hash: Context::new(&SHA256),
+            bytes: 0,
+            start: Vec::new(),
+            holds_mask: false,
+            tail: Vec::new(),
+        };
         writer.require_room_for(declared)?;
         Ok(writer)
     }
@@ -203,8 +217,18 @@ impl Writer {
         if self.bytes == 0 && batch.len() <= SMALL_TEXT {
             self.start = batch.to_vec();
         }
+        self.look_for_mask(batch);
         self.bytes += batch.len() as u64;
         Ok(())
+    }
+
+    /// Only a file's last batch can be shorter than the mask.
+    fn look_for_mask(&mut self, batch: &[u8]) {
+        let edge = MASK.len().min(batch.len());
+        let boundary = [&self.tail, &batch[..edge]].concat();
+        self.holds_mask |=
+            [&boundary, batch].iter().any(|bytes| memmem::find(bytes, MASK.as_bytes()).is_some());
+        self.tail = batch[batch.len() - edge..].to_vec();
     }
 
     fn require_room_for(&self, bytes: u64) -> Result<(), SpoolError> {
@@ -220,6 +244,7 @@ impl Writer {
         SpooledFile {
             contents: FileRef { bytes: self.bytes, sha256 },
             text: String::from_utf8(self.start).ok().filter(|text| is_small && !text.contains('\0')),
+            holds_mask: self.holds_mask,
             bytes_read: AtomicU64::new(0),
             file: Arc::new(self.file),
             _space: space,
@@ -287,5 +312,23 @@ impl From<io::Error> for SpoolError {
 impl From<tokio::task::JoinError> for SpoolError {
     fn from(error: tokio::task::JoinError) -> Self {
         Self::Unwritable(error.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_mask_is_found_wherever_two_batches_divide_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let spool = Spool::new(folder.path().to_owned(), Limits::default());
+        for (text, holds_mask) in [(MASK, true), ("[mashed]", false)] {
+            for at in 0..=text.len() {
+                let chunks = ["x".repeat(CHUNK) + &text[..at], text[at..].to_owned()];
+                let file = spool.store("agent", 0, stream::iter(chunks).map(|chunk| Ok(chunk.into()))).await;
+                assert_eq!(file.unwrap().holds_mask, holds_mask, "{text} at {at}");
+            }
+        }
     }
 }

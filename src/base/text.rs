@@ -4,6 +4,9 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+/// What is shown in place of a secret.
+pub const MASK: &str = "[masked]";
+
 static CONTROL_OR_INVISIBLE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(
         r"[\p{Control}\p{Format}\p{Line_Separator}\p{Paragraph_Separator}\p{Default_Ignorable_Code_Point}]",

@@ -10,8 +10,9 @@ use http::HeaderValue;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::scrub::{MASK, Scrubber};
+use super::scrub::Scrubber;
 use super::secrets::KnownSecrets;
+use crate::base::text::MASK;
 use crate::base::to_json;
 use crate::policy::{Data, Response, Scope, Var};
 

@@ -112,7 +112,7 @@ pub use provider::{
     Answer, Delivery, Provider, ProviderStream, ReadError, Sent, Shared, StreamError, TooLate,
 };
 pub use proxies::{BadProxy, Proxies};
-pub use scrub::{MASK, Scrubber};
+pub use scrub::Scrubber;
 pub use secrets::KnownSecrets;
 pub use slots::{Reservation, Slots};
 pub use transport::{Chunks, Connection, Dialer, Exchange, Failure, Identity, MayLeave, Transport};

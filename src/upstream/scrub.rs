@@ -11,9 +11,9 @@ use bytes::Bytes;
 use memchr::memmem;
 
 use super::escapes::Escape;
+use crate::base::text::MASK;
 use crate::base::to_json;
 
-pub const MASK: &str = "[masked]";
 /// Layers of escaping to look through, as in wrapped base64 in JSON inside a URL inside JSON.
 pub(super) const LAYERS: usize = 4;
 /// The fastest kind of automaton needs some 300 bytes of memory for each byte of its patterns, so patterns

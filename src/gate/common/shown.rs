@@ -2,8 +2,8 @@
 
 use serde_json::{Map, Value};
 
-use crate::base::text::escape_for_display;
-use crate::upstream::{MASK, Scrubber};
+use crate::base::text::{MASK, escape_for_display};
+use crate::upstream::Scrubber;
 
 /// Only this many bytes of an agent's words are scrubbed, because scrubbing text that is full of escapes
 /// is slow. It is enough for the longest sensitive argument with each of its bytes escaped.

@@ -8,7 +8,7 @@ use super::plan::Frozen;
 use super::prepare::{PrepareAnswer, differs_only_by_a_flag, unproven_dry_run};
 use super::shown_request::{ShownRequest, redacted};
 use super::{diff, undo_record};
-use crate::base::text::escape_for_display;
+use crate::base::text::{MASK, escape_for_display};
 use crate::base::to_json;
 use crate::gate::common::refusal::{ErrorCode, Refusal};
 use crate::gate::resolve::call::Call;
@@ -21,7 +21,6 @@ use crate::policy::{
     Change, ChangeRequest, ContractError, GUARD_PLACEHOLDER, Request, Scope, TOKEN_PLACEHOLDER, TargetState,
     Template, Var, scalar_text,
 };
-use crate::upstream::MASK;
 
 /// Well below the longest line that the audit log's reader takes.
 const CARD_BYTES: usize = 32 << 20;

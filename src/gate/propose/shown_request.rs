@@ -6,13 +6,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::plan::Plan;
+use crate::base::text::MASK;
 use crate::gate::resolve::call::Call;
 use crate::gate::resolve::resource_ref::ResourceRef;
 use crate::gate::resolve::trace::query_pair;
 use crate::policy::{
     BuildError, Change, GUARD_PLACEHOLDER, Redaction, Request, RequestTemplate, Scope, Uses, Var,
 };
-use crate::upstream::MASK;
 
 /// On a card's summary, for a value that the policy copies from the provider's answer.
 const AS_READ: &str = "[as read]";

@@ -13,6 +13,7 @@ use super::reading::Resolver;
 use super::trace::{ReadRecord, Trace};
 use crate::audit::{Record, Subject};
 use crate::base::spool::{FileRef, SpooledFile};
+use crate::base::text::MASK;
 use crate::base::{Id, to_json};
 use crate::gate::common::context::Context;
 use crate::gate::common::refusal::{ErrorCode, Refusal};
@@ -20,7 +21,7 @@ use crate::gate::common::shown::Shown;
 use crate::gate::common::snapshot::Operation;
 use crate::gate::session::Caller;
 use crate::policy::{Args, FileArgument, Scope, Var, scalar_text};
-use crate::upstream::{MASK, Mask, MaskTerms};
+use crate::upstream::{Mask, MaskTerms};
 
 /// An allowed operation with valid arguments, from an active session.
 pub struct Call {
@@ -76,12 +77,10 @@ impl Call {
         }
     }
 
-    /// True if an argument or a small text file has the text that stands for a hidden secret. The files must be attached.
+    /// True if an argument or a file has the text that stands for a hidden secret. The files must be attached.
     pub fn holds_mask(&self) -> bool {
         *self.holds_mask.get_or_init(|| {
-            let in_file =
-                |file: &Arc<SpooledFile>| file.text.as_ref().is_some_and(|text| text.contains(MASK));
-            self.args.data().json.to_string().contains(MASK) || self.files.iter().any(in_file)
+            self.args.data().json.to_string().contains(MASK) || self.files.iter().any(|file| file.holds_mask)
         })
     }
 

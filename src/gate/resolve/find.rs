@@ -8,9 +8,9 @@ use super::allow::{check_allow_before_reading, hide_existence};
 use super::reading::{Resolver, unparsable};
 use super::resource_ref::ResourceRef;
 use super::{RequestedKeys, Resolved};
+use crate::base::text::MASK;
 use crate::gate::common::refusal::{ErrorCode, Refusal};
 use crate::policy::{Args, Change, Data, Resource, Scope, SourceArg, Var, Verdict};
-use crate::upstream::MASK;
 
 const READS_AT_ONCE: usize = 8;
 

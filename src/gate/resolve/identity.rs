@@ -2,9 +2,9 @@
 
 use super::reading::Resolver;
 use super::resource_ref::ResourceRef;
+use crate::base::text::MASK;
 use crate::gate::common::refusal::{ErrorCode, Refusal};
 use crate::policy::{EvalError, Key, Resource, Scope};
-use crate::upstream::MASK;
 
 /// The id, name and state of the object that is `it` in `scope`.
 pub fn identify(resource: &Resource, scope: &Scope) -> Result<ResourceRef, Refusal> {

@@ -10,9 +10,9 @@ use serde_json::{Value, json};
 use super::RequestedKeys;
 use super::resource_ref::ResourceRef;
 use crate::base::lock;
-use crate::base::text::escape_for_display;
+use crate::base::text::{MASK, escape_for_display};
 use crate::policy::{Allow, Check, Expr, Key, Request, Resource, Response, Scope, Var, percent_encode};
-use crate::upstream::{MASK, Mask};
+use crate::upstream::Mask;
 
 const LONGEST_READ_QUERY: usize = 1_000;
 
