@@ -821,7 +821,7 @@ actions:
           then: stale
         - when: ${status == 405 && body.?message.orValue("") == "Please try again later"}
           then: throttled
-          message: it is still checking for conflicts, or has found some, until get_pull_request says `mergeable`
+          message: it is still checking for conflicts, or has found some; resolve any, and wait until get_pull_request says `mergeable`
     done: ${it.merged}
     result:
       commit: ${it.merge_commit_sha}
