@@ -24,7 +24,8 @@ fn one_grant_covers_an_install_an_upgrade_and_a_rollback_and_each_delete_has_a_c
     let Outcome { ran, cards } = agent.run(&script, grant);
     ran.says("[3]").says("Rollback to 1");
     assert_eq!((cards.len(), replicas()), (1, json!(1)), "{:?}", effects(&cards));
-    let said = "Chart chart 0.1.0. Images: nginx:1.16.0. Objects: Service shop-chart, Deployment shop-chart.";
+    let said = "Chart chart 0.1.0. Images: busybox, nginx:1.16.0. Hooks: Pod shop-chart-test-connection. \
+        Objects: Service shop-chart, Deployment shop-chart.";
     assert_eq!(cards[0]["agent"]["reason"], said, "{}", cards[0]);
 
     let mut rewrite = agent.namespace.target("sh.helm.release.v1.shop.v1");

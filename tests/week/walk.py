@@ -131,7 +131,8 @@ def main():
 
     check_providers()
     assert not any(credential in seen + claude.received for credential in CREDENTIALS)
-    for fact in ["• changes price.py", r"at: \w+ Merge pull request", "Images: shop:1.0.1", "Images: shop:1.1.0"]:
+    images = [f"Images: .*shop:{tag}" for tag in ["1.0.1", "1.1.0"]]
+    for fact in ["• changes price.py", r"at: \w+ Merge pull request", *images]:
         assert re.search(fact, seen), fact
     assert "The chain is sound" in Terminal("ifmatch audit verify").ends()
     tasks = len(model.tasks) + len(re.findall("^## ", seen, re.MULTILINE))

@@ -12,32 +12,45 @@ use crate::policy::yaml;
 const MOST_BYTES: u64 = 16 << 20;
 const MOST_NODES: usize = 100_000;
 
-/// Names the record's chart, objects and images. It gives no other value, because any of those may be a secret.
+/// Names the record's chart, images, hooks and objects. It gives no other value, because any of those may be a secret.
 pub fn describe(record: &[u8]) -> Option<String> {
     let compressed = BASE64_STANDARD.decode(record).ok()?;
     let mut json = Vec::new();
     GzDecoder::new(&compressed[..]).take(MOST_BYTES).read_to_end(&mut json).ok()?;
     let release: Value = serde_json::from_slice(&json).ok()?;
 
-    let (mut objects, mut images) = (Vec::new(), BTreeSet::new());
-    for document in release["manifest"].as_str()?.split("\n---") {
-        let object: Value = yaml::parse_as(document, MOST_NODES).ok()?;
-        // A template may render nothing but comments.
-        if !object.is_null() {
-            objects.push(format!("{} {}", object["kind"].as_str()?, object["metadata"]["name"].as_str()?));
-            collect_images(&object["spec"], &mut images);
-        }
-    }
+    let mut images = BTreeSet::new();
+    let objects = name_objects(&release["manifest"], &mut images);
+    let hooks = release["hooks"].as_array().into_iter().flatten();
+    let hooks = hooks.flat_map(|hook| name_objects(&hook["manifest"], &mut images)).collect();
 
     let chart = &release["chart"]["metadata"];
     let mut description = format!("Chart {} {}.", chart["name"].as_str()?, chart["version"].as_str()?);
     // The images come first, because a long description is cut short.
-    for (heading, names) in [("Images", Vec::from_iter(images)), ("Objects", objects)] {
+    for (heading, names) in [("Images", Vec::from_iter(images)), ("Hooks", hooks), ("Objects", objects)] {
         if !names.is_empty() {
             description += &format!(" {heading}: {}.", names.join(", "));
         }
     }
     Some(description)
+}
+
+/// Also adds the objects' images to `images`.
+fn name_objects(manifest: &Value, images: &mut BTreeSet<String>) -> Vec<String> {
+    let mut names = Vec::new();
+    for document in manifest.as_str().unwrap_or_default().split("\n---") {
+        let object = match yaml::parse_as(document, MOST_NODES) {
+            // A template may render nothing but comments.
+            Ok(Value::Null) => continue,
+            parsed => parsed.unwrap_or_default(),
+        };
+        collect_images(&object["spec"], images);
+        names.push(match object["kind"].as_str().zip(object["metadata"]["name"].as_str()) {
+            Some((kind, name)) => format!("{kind} {name}"),
+            None => "one that could not be read".to_owned(),
+        });
+    }
+    names
 }
 
 /// Each kind of workload has its containers at a depth of its own.
@@ -102,11 +115,17 @@ spec:
     }
 
     #[test]
-    fn a_record_that_cannot_be_read_whole_has_no_description() {
-        let too_long = " ".repeat(MOST_BYTES as usize);
-        for manifest in ["kind: [", "kind: Service", &too_long] {
-            assert_eq!(describe(&record(manifest)), None);
-        }
+    fn an_object_that_cannot_be_read_is_said_to_be_there() {
+        let manifest = "kind: [\n---\nkind: Service\nmetadata: { name: shop }";
+        assert_eq!(
+            describe(&record(manifest)).unwrap(),
+            "Chart shop 1.2.0. Objects: one that could not be read, Service shop."
+        );
+    }
+
+    #[test]
+    fn a_record_that_is_too_long_or_is_not_helms_has_no_description() {
+        assert_eq!(describe(&record(&" ".repeat(MOST_BYTES as usize))), None);
         assert_eq!(describe(b"bm90IGd6aXA="), None);
     }
 }
