@@ -215,9 +215,9 @@ impl<'a> Checker<'a> {
         // The mask may have been copied from what was read of another target, so a person should look.
         frozen.grantable = change.grantable.holds(scope) && !call.holds_mask();
         if call.holds_mask() {
-            frozen
-                .notes
-                .push(format!("The arguments hold `{MASK}`. That text is written, and not the secret."));
+            frozen.notes.push(format!(
+                "An argument or a file holds `{MASK}`. That text is written, and not the secret."
+            ));
         }
         let end_state = change.end_state.as_ref().map(|text| text.render(masked)).transpose()?;
         frozen.end_state = end_state.filter(|text| !text.is_empty());
