@@ -48,8 +48,8 @@ impl OutcomeTracker {
         self.item.request_id = request_id.map(|id| escape_for_display(&id, 200));
         self.item.provider_status = Some(response.status.as_u16());
         self.retry_after = operation.service.retry_after(response, self.executor.context.clock().now());
-        let cause = change.request.message(response, mask.response(response));
-        let error = || ReadError::explained(response, &mask, cause.clone());
+        let cause = || change.request.message(response, mask.response(response));
+        let error = || ReadError::explained(response, &mask, cause());
 
         match change.request.judge(response).unwrap_or(Verdict::Lost) {
             // A provider that hands out a token is still asking, whatever its status says.
@@ -75,7 +75,7 @@ impl OutcomeTracker {
             Verdict::Throttled => {
                 self.item.retry_after = self.retry_after.map(whole_seconds);
                 let when = self.item.retry_after.map_or("later".into(), |seconds| format!("in {seconds} s"));
-                let what = match cause {
+                let what = match cause() {
                     Some(_) => format!("Nothing was applied: {}", error()),
                     None => "The provider is throttling requests and applied nothing".to_owned(),
                 };
